@@ -1,0 +1,35 @@
+"""The `tdlab` command. Command modules import the library inside their functions, to keep `--help` quick."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from tdlab.cli.output import say
+from tdlab.errors import DivergenceError, InputError
+
+app = App(
+    name="tdlab",
+    help="Learn long-term values from experience by temporal-difference methods.",
+    default_parameter=Parameter(negative=()),
+    help_format="plaintext",
+    result_action="return_value",
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command. The status is 0 on success, 1 if learning diverged, and 2 for bad input."""
+    try:
+        app(arguments, exit_on_error=False)
+        sys.stdout.flush()
+    except CycloptsError:
+        return 2
+    except BrokenPipeError:
+        # Python flushes once more on exit, which would raise again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (InputError, OSError, DivergenceError) as error:
+        say(f"Error: {error}")
+        return 1 if isinstance(error, DivergenceError) else 2
+    return 0

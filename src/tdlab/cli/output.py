@@ -1,0 +1,51 @@
+"""Reports go to standard output; messages and progress go to standard error. Users' text stays text."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(text: object) -> str:
+    """`text` with anything that a terminal would obey spelled out."""
+    return _CONTROL_CHARACTERS.sub(lambda match: repr(match.group())[1:-1], str(text))
+
+
+def say(message: str) -> None:
+    print(plain(message), file=sys.stderr)
+
+
+def print_json(report: Mapping[str, Any]) -> None:
+    print(json.dumps(report, allow_nan=False, default=lambda array: array.tolist()))
+
+
+def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), title: str = "") -> None:
+    """Print aligned columns; floats get five significant digits."""
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(box=None, show_header=bool(header), pad_edge=False)
+    cells = [[f"{cell:.5g}" if isinstance(cell, float) else plain(cell) for cell in row] for row in rows]
+    for name in header or [""] * len(cells[0]):
+        table.add_column(plain(name), overflow="fold")
+    for row in cells:
+        table.add_row(*row)
+    console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 120)
+    if title:
+        console.print(plain(title), style="bold")
+    console.print(table)
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[Callable[[float], None]]:
+    """Yield a function that takes the fraction done. The bar shows on a terminal only, and clears itself."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task(description, total=1.0)
+        yield lambda done: bar.update(task, completed=done)

@@ -1,0 +1,21 @@
+"""The two ways in which tdlab declines to answer."""
+
+
+class InputError(ValueError):
+    """The input can't be used. The message names the cause and the remedy, and nothing was changed."""
+
+
+class DivergenceError(ArithmeticError):
+    """Predictions stopped being finite or grew without bound.
+
+    Attributes:
+        step: The number of updates that had been made when this was noticed.
+    """
+
+    def __init__(self, step: int, remedy: str) -> None:
+        super().__init__(step, remedy)
+        self.step = step
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"Learning diverged at step {self.step:,}. {self.remedy}"
