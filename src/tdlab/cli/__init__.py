@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
+from tdlab.cli.analyze import analyze
+from tdlab.cli.fit import fit, predict
 from tdlab.cli.output import say
 from tdlab.errors import DivergenceError, InputError
 
@@ -16,6 +18,9 @@ app = App(
     help_format="plaintext",
     result_action="return_value",
 )
+app.command(fit)
+app.command(predict)
+app.command(analyze)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

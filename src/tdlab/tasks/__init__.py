@@ -1,0 +1,6 @@
+"""Finite Markov decision processes with linear features, and their exact answers."""
+
+from tdlab.tasks.examples import *  # noqa: F403 (so that a new example is written in one place)
+from tdlab.tasks.registry import BUILT_IN as BUILT_IN
+from tdlab.tasks.registry import named as named
+from tdlab.tasks.task import Task as Task

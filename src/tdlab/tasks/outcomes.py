@@ -1,0 +1,44 @@
+"""An environment as a flat list of everything that can happen in one step."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from tdlab.arrays import Flags, Floats, Integers
+
+
+class Outcomes(NamedTuple):
+    """One entry for each possible result of an action, in order of state.
+
+    Unlike an [s, a, s'] array, this can hold two results that reach one state but differ in reward or in
+    whether they end the episode.
+    """
+
+    state: Integers
+    action: Integers
+    next_state: Integers
+    probability: Floats
+    reward: Floats
+    discount: Floats
+    terminated: Flags
+
+    @property
+    def continuation(self) -> Floats:
+        """The weight of the next state's value: the discount, or 0 on termination."""
+        return np.where(self.terminated, 0.0, self.discount)
+
+    def under(self, policy: Floats) -> "Outcomes":
+        """The outcomes that `policy` can meet, with their probabilities given the state alone."""
+        weighted = self._replace(probability=self.probability * policy[self.state, self.action])
+        possible = weighted.probability > 0
+        return Outcomes._make(column[possible] for column in weighted)
+
+    def mean(self, values: Floats | Flags, states: int) -> Floats:
+        """The probability-weighted sum of `values` for each state."""
+        return np.bincount(self.state, self.probability * values, states).astype(float)
+
+    def matrix(self, values: Floats | Flags, states: int) -> Floats:
+        """The probability-weighted sum of `values` for each state and next state."""
+        entries = (self.probability * values, (self.state, self.next_state))
+        return sparse.coo_array(entries, shape=(states, states)).toarray()

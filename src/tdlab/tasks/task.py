@@ -1,0 +1,324 @@
+"""A prediction problem small enough to solve exactly."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from tdlab import checks
+from tdlab.arrays import Flags, Floats, Matrix, as_sparse
+from tdlab.errors import InputError
+from tdlab.tasks import chains, dynamics, inputs, methods, toy_text
+from tdlab.tasks.dynamics import LearningPath
+from tdlab.tasks.model import Matrices, Model, defined
+from tdlab.transitions import Transitions
+
+
+class Task:
+    """A finite Markov decision process, linear features, a policy to evaluate and a policy that acts.
+
+    Errors are mean squares under the behaviour's state distribution. Where dependent features or unvisited
+    states let many weights give the same values in the visited states, the shortest are returned.
+
+    Args:
+        transitions: Probabilities, indexed [state, action, next state].
+        rewards: [state, action] or [state, action, next state].
+        features: [state, feature]. If these are a SciPy sparse matrix, so are the features of samples.
+        target: The policy to evaluate: [state, action] probabilities, or one row for all states.
+        behavior: The policy that acts, likewise. It must try whatever the target does.
+        discount: A number, or [state, action, next state].
+        start: The probability of starting in each state; by default equal for all that aren't terminal.
+        terminal: A mask of the states that end an episode. Their values and features are zero.
+        initial_weights: Where learning customarily starts; zeros by default.
+    """
+
+    def __init__(
+        self,
+        transitions: ArrayLike,
+        rewards: ArrayLike,
+        features: "ArrayLike | sparse.sparray[Any] | sparse.spmatrix[Any]",
+        target: ArrayLike,
+        behavior: ArrayLike,
+        discount: ArrayLike,
+        start: ArrayLike | None = None,
+        terminal: ArrayLike | None = None,
+        *,
+        initial_weights: ArrayLike | None = None,
+    ) -> None:
+        table = inputs.transition_array(transitions)
+        states, actions, _ = table.shape
+        inputs.require_size("states", states)
+        self._define(inputs.terminal_mask(terminal, states), actions, features, target, behavior, start)
+        if initial_weights is not None:
+            self.initial_weights: Floats = _frozen(self._weights(initial_weights, "initial_weights"))
+        taken = (self.target + self.behavior > 0) & ~self.terminal[:, None]
+        self._outcomes = inputs.outcomes(table, rewards, discount, self.terminal, taken)
+        inputs.require_coverage(self.target, self.behavior, self._reachable)
+
+    @classmethod
+    def from_gymnasium(
+        cls,
+        env: Any,
+        *,
+        discount: float,
+        target: ArrayLike | None = None,
+        behavior: ArrayLike | None = None,
+        features: "ArrayLike | sparse.sparray[Any] | sparse.spmatrix[Any] | None" = None,
+    ) -> Self:
+        """The task of a toy-text environment, with its numbering of states and without its time limit.
+
+        Args:
+            env: An environment, or its id.
+            discount: In [0, 1].
+            target: By default, all actions are equally likely.
+            behavior: By default, the target.
+            features: By default one-hot, and sparse.
+        """
+        outcomes, start, actions = toy_text.read(env, discount)
+        target = np.full(actions, 1 / actions) if target is None else target
+        behavior = target if behavior is None else behavior
+        features = sparse.eye_array(len(start)) if features is None else features
+        task = cls.__new__(cls)
+        task._define(np.zeros(len(start), dtype=bool), actions, features, target, behavior, start)
+        task._outcomes = outcomes
+        inputs.require_coverage(task.target, task.behavior, task._reachable)
+        return task
+
+    def __repr__(self) -> str:
+        states, actions = self.target.shape
+        return f"Task({states:,} states, {actions:,} actions, {self.features.shape[1]:,} features)"
+
+    @property
+    def rank(self) -> int:
+        """The number of independent features over the visited states."""
+        return int(self._model.basis.shape[1])
+
+    @property
+    def largest_discount(self) -> float:
+        """The discount, or its largest value where it differs between transitions."""
+        return float(self._outcomes.discount.max())
+
+    @property
+    def on_policy(self) -> bool:
+        """Whether the two policies agree wherever the behaviour goes."""
+        return np.allclose(self.target[self._reachable], self.behavior[self._reachable], rtol=1e-12, atol=0)
+
+    @property
+    def episodic(self) -> bool:
+        """Whether the behaviour can end an episode."""
+        outcomes = self._outcomes.under(self.behavior)
+        return bool(outcomes.terminated[self._reachable[outcomes.state]].any())
+
+    @property
+    def recurrent_classes(self) -> int:
+        """The number of separate sets of states in which a run of the behaviour can settle."""
+        return len(self._classes)
+
+    def state_distribution(self) -> Floats:
+        """The behaviour's expected share of steps in each state, in the long run, over many episodes."""
+        return self._model.distribution.copy()
+
+    def true_values(self, *, visited_only: bool = False) -> Floats:
+        """The target policy's expected return from each state, or from each that the behaviour visits."""
+        if visited_only:
+            return self._model.values[self._model.distribution > 0]
+        return defined(chains.expected_returns(self._outcomes.under(self.target), len(self.start)))
+
+    def matrices(self, trace_decay: float = 0.0) -> Matrices:
+        """A, b and C. TD's expected update is b - Aw, and C is the features' second moment."""
+        return self._model.matrices(trace_decay)
+
+    def projection(self) -> Floats:
+        """Π = XC⁺XᵀD, which takes values to the nearest that the features can represent."""
+        return self._model.whitened.features @ self._model.whitened.weighted_features
+
+    def best_weights(self) -> Floats:
+        """The weights with the least value error."""
+        return self.fixed_point(method="gradient-mc")
+
+    def fixed_point(self, trace_decay: float = 0.0, *, method: str = "td") -> Floats:
+        """The solution of Aw = b; or, for another method, the weights at which its expected update is zero.
+
+        Raises:
+            InputError: If there is no solution, or the solutions disagree about a visited state.
+        """
+        return dynamics.resting_weights(self._model, methods.find(method, trace_decay), trace_decay, method)
+
+    def value_error(self, weights: ArrayLike) -> float:
+        """The mean squared gap between predicted and true values."""
+        gaps = self.features @ self._weights(weights) - self._model.values
+        return float(self._model.distribution @ gaps**2)
+
+    def bellman_error(self, weights: ArrayLike) -> float:
+        """The mean square of each state's expected TD error."""
+        return float(self._model.distribution @ self._model.bellman_residuals(self._weights(weights)) ** 2)
+
+    def td_error(self, weights: ArrayLike) -> float:
+        """E[ρδ²], which the naive residual gradient minimises."""
+        return float(self._model.frequencies @ self._model.td_errors(self._weights(weights)) ** 2)
+
+    def projected_bellman_error(self, weights: ArrayLike, trace_decay: float = 0.0) -> float:
+        """(b - Aw)ᵀC⁺(b - Aw). It is zero at the fixed point, however wrong the values are there."""
+        return float(np.sum(self._whitened_update(weights, trace_decay) ** 2))
+
+    def projected_bellman_gradient(self, weights: ArrayLike, trace_decay: float = 0.0) -> Floats:
+        """The gradient of the projected Bellman error, -2AᵀC⁺(b - Aw)."""
+        return -2 * self.matrices(trace_decay).A.T @ self.secondary_weights(weights, trace_decay)
+
+    def secondary_weights(self, weights: ArrayLike, trace_decay: float = 0.0) -> Floats:
+        """C⁺(b - Aw): where the h of GTD2 and TDC settles while w is held still."""
+        return self._model.basis @ self._whitened_update(weights, trace_decay)
+
+    def expected_update_norm(self, weights: ArrayLike, trace_decay: float = 0.0) -> float:
+        """The squared norm of b - Aw. Unlike the errors, it depends on the features' units."""
+        return float(np.sum(self.expected_update("td", weights, trace_decay=trace_decay)[0] ** 2))
+
+    def error_bound(self, trace_decay: float = 0.0) -> float:
+        """The most value error that on-policy TD's fixed point can have: the least error over 1 - κ².
+
+        Here κ = γ(1 - λ)/(1 - γλ), with γ the largest discount.
+
+        Raises:
+            InputError: Off-policy, or if γ is 1 and λ is not: no such bound holds then.
+        """
+        trace_decay = checks.number("trace_decay", trace_decay, 0, 1)
+        discount = self.largest_discount
+        if not self.on_policy:
+            raise InputError("The error bound holds only on-policy, where behavior equals target.")
+        if discount == 1 and trace_decay < 1:
+            raise InputError("The error bound needs a discount below 1.")
+        contraction = discount * (1 - trace_decay) / (1 - discount * trace_decay) if trace_decay < 1 else 0
+        return float(self.value_error(self.best_weights()) / (1 - contraction**2))
+
+    def expected_update(
+        self,
+        method: str,
+        weights: ArrayLike,
+        secondary_weights: ArrayLike | None = None,
+        trace_decay: float = 0.0,
+    ) -> tuple[Floats, Floats]:
+        """The mean directions of w and h per step of the behaviour, without step sizes.
+
+        Secondary weights are zero if left out, and their direction is zero for a method that has none.
+        """
+        chosen, primary = methods.find(method, trace_decay), self._weights(weights)
+        secondary = zeros = np.zeros_like(primary)
+        if secondary_weights is not None:
+            secondary = self._weights(secondary_weights, "secondary_weights")
+        parameters = np.concatenate([primary, secondary][: chosen.vectors])
+        direction = chosen.dynamics(self._model, trace_decay).direction(parameters)
+        return direction[: len(primary)], direction[len(primary) :] if chosen.vectors == 2 else zeros
+
+    def expected_learning(
+        self,
+        method: str,
+        steps: int,
+        step_size: float,
+        secondary_step_size: float | None = None,
+        trace_decay: float = 0.0,
+        initial_weights: ArrayLike | None = None,
+    ) -> LearningPath:
+        """Apply the expected update `steps` times, to w and h at once, with h starting at zero.
+
+        By default the secondary step size equals the first, and w starts at the task's initial weights.
+
+        Raises:
+            DivergenceError: If predictions outgrow the rewards and the initial values a trillionfold.
+        """
+        chosen = methods.find(method, trace_decay)
+        weights = self.initial_weights if initial_weights is None else initial_weights
+        weights = self._weights(weights, "initial_weights")
+        secondary = step_size if secondary_step_size is None else secondary_step_size
+        sizes = [checks.positive("step_size", step_size), checks.positive("secondary_step_size", secondary)]
+        steps = inputs.step_count(steps, len(weights), least=0)
+        return dynamics.learn(self._model, chosen, trace_decay, steps, sizes, weights)
+
+    def is_stable(self, method: str, trace_decay: float = 0.0, step_size_ratio: float = 1.0) -> bool:
+        """Whether small enough expected updates keep the weights bounded, wherever they start.
+
+        `step_size_ratio` is the secondary step size over the first.
+        """
+        ratio = checks.positive("step_size_ratio", step_size_ratio)
+        return dynamics.is_stable(self._model, methods.find(method, trace_decay), trace_decay, ratio)
+
+    def sample(self, steps: int, seed: int = 0) -> Transitions:
+        """One run of the behaviour, episode after episode. The last row is truncated unless it terminates."""
+        from tdlab.tasks import sampling  # Loads Numba, which nothing else here needs.
+
+        features: Matrix = as_sparse(self.features) if self._sparse else self.features
+        numbers_per_step = 2 * features.size / len(self.start) + 10
+        steps, seed = inputs.step_count(steps, numbers_per_step, least=1), checks.count("seed", seed, 0)
+        run = sampling.draw(self._outcomes.under(self.behavior), self.start, steps, seed)
+        target_probabilities = self.target[run.state, run.action]
+        return Transitions(
+            features[run.state],
+            run.reward,
+            features[run.next_state],
+            discount=run.discount,
+            ratios=target_probabilities / self.behavior[run.state, run.action],
+            terminated=run.terminated,
+            truncated=(np.arange(steps) == steps - 1) & ~run.terminated,
+            target_probabilities=target_probabilities,
+        )
+
+    def _define(
+        self,
+        terminal: Flags,
+        actions: int,
+        features: Any,
+        target: ArrayLike,
+        behavior: ArrayLike,
+        start: ArrayLike | None,
+    ) -> None:
+        self.terminal: Flags = _frozen(terminal)
+        self.features: Floats = _frozen(inputs.features(features, terminal))
+        self.target: Floats = _frozen(inputs.policy("target", target, terminal, actions))
+        self.behavior: Floats = _frozen(inputs.policy("behavior", behavior, terminal, actions))
+        self.start: Floats = _frozen(inputs.start_distribution(start, terminal))
+        self.initial_weights = _frozen(np.zeros(self.features.shape[1]))
+        self._sparse = sparse.issparse(features)
+        self._start_given = start is not None
+
+    def _weights(self, weights: ArrayLike, name: str = "weights") -> Floats:
+        return inputs.vector(name, weights, self.features.shape[1])
+
+    def _whitened_update(self, weights: ArrayLike, trace_decay: float) -> Floats:
+        return self._model.whitened.traces(trace_decay) @ self._model.bellman_residuals(
+            self._weights(weights)
+        )
+
+    @cached_property
+    def _chain(self) -> Floats:
+        """The behaviour's transitions, with termination leading straight to a new start."""
+        outcomes, states = self._outcomes.under(self.behavior), len(self.start)
+        restarts = np.outer(outcomes.mean(outcomes.terminated, states), self.start)
+        return outcomes.matrix(~outcomes.terminated, states) + restarts
+
+    @cached_property
+    def _reachable(self) -> Flags:
+        return chains.reachable(self._chain, self.start > 0)
+
+    @cached_property
+    def _classes(self) -> list[Flags]:
+        return [members for members in chains.closed_classes(self._chain) if self._reachable[members].any()]
+
+    @cached_property
+    def _model(self) -> Model:
+        if len(self._classes) > 1 and not self._start_given:
+            raise InputError(
+                f"The behaviour can settle in any of {len(self._classes)} recurrent classes of states, so "
+                "its state distribution depends on where it begins. Give start."
+            )
+        distribution = chains.long_run_distribution(self._chain, self.start, self._classes)
+        return Model(
+            self._outcomes.under(self.target * (distribution > 0)[:, None]), distribution, self.features
+        )
+
+
+def _frozen(array: Any) -> Any:
+    """A read-only copy, so that answers already worked out stay true."""
+    copy = np.array(array)
+    copy.flags.writeable = False
+    return copy
