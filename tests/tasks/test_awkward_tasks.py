@@ -34,6 +34,9 @@ def test_very_rare_states_are_still_solved():
     assert_allclose(task.state_distribution(), 98 / 99 * 99.0**-states)
     assert_allclose(task.fixed_point(), task.true_values())
     assert all(task.is_stable(method) for method in ("td", "gtd2", "gradient-mc"))
+    with_bias = np.c_[np.eye(30), np.ones(30)]
+    redundant = td.Task(moves, np.c_[states, states], with_bias, [0, 1], [0.99, 0.01], 0.9)
+    assert_allclose(with_bias @ redundant.fixed_point(), task.true_values())
 
 
 def test_an_unvisited_state_without_a_value_spoils_nothing_else():

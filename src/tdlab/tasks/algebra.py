@@ -3,30 +3,40 @@
 import numpy as np
 from scipy import linalg
 
-from tdlab.arrays import Floats
+from tdlab.arrays import Floats, Integers
 
 ROUNDING = 1e-12
 
 
 def orthonormal_basis(features: Floats, distribution: Floats) -> Floats:
-    """B of shape (features, rank), such that the columns of XB are orthonormal under `distribution`.
+    """B of shape (features, rank), such that the columns of XB are orthonormal under `distribution`."""
+    weighted = np.sqrt(distribution)[:, None] * features
+    factor, order, scales = _independent_columns(weighted[distribution > 0])
+    rank = len(factor)
+    basis = np.zeros((len(scales), rank))
+    basis[order[:rank]] = linalg.solve_triangular(factor[:, :rank], np.eye(rank))
+    return basis / scales[:, None]
 
-    BBᵀ is the pseudo-inverse of C, and Bu is the shortest weight vector that gives the values XBu.
-    """
-    weighted = (np.sqrt(distribution)[:, None] * features)[distribution > 0]
-    scales = np.abs(weighted).max(axis=0)
-    used = scales > 0
-    if not used.any():
-        return np.zeros((len(scales), 0))
-    scaled, scales = weighted[:, used] / scales[used], scales[used, None]
-    _, lengths, directions = linalg.svd(scaled, full_matrices=len(scaled) < len(scales))
-    rank = np.sum(lengths > ROUNDING * lengths[0])
-    spanning = directions[:rank].T / lengths[:rank] / scales
+
+def shortest(weights: Floats, features: Floats) -> Floats:
+    """For each column of `weights`, the shortest weights that give the same `features @ weights`."""
+    factor, order, scales = _independent_columns(features)
+    rank = len(factor)
+    recipes = linalg.solve_triangular(factor[:, :rank], factor[:, rank:])
     # Rounding noise, once divided by a small feature's scale, would pass for a real dependence.
-    idle = np.where(np.abs(directions[rank:]) > ROUNDING / 100, directions[rank:], 0).T / scales
-    basis = np.zeros((len(used), rank))
-    basis[used] = spanning - idle @ np.linalg.lstsq(idle, spanning)[0]
-    return basis
+    recipes[np.abs(recipes) < ROUNDING / 10] = 0
+    idle = np.vstack([recipes, -np.eye(len(order) - rank)])[np.argsort(order)] / scales[:, None]
+    idle /= np.abs(idle).max(axis=0)
+    return np.asarray(weights - idle @ np.linalg.lstsq(idle, weights)[0])
+
+
+def _independent_columns(matrix: Floats) -> tuple[Floats, Integers, Floats]:
+    """Pivoted QR with the columns on one scale: the non-zero rows of R, the columns' order, their scales."""
+    scales = np.abs(matrix).max(axis=0)
+    scales[scales == 0] = 1
+    factor, order = linalg.qr(matrix / scales, mode="r", pivoting=True)
+    lengths = np.abs(np.diag(factor))
+    return factor[: np.sum(lengths > ROUNDING * lengths[0])], order, scales
 
 
 def unreachable_directions(matrix: Floats) -> Floats:

@@ -65,12 +65,17 @@ class Model:
 
     @cached_property
     def basis(self) -> Floats:
-        return algebra.orthonormal_basis(self.features, self.distribution)
+        """B, which takes weights for the whitened features to the shortest equivalent ones. BBᵀ is C⁺."""
+        return algebra.shortest(self._whitening, self.features[self.distribution > 0])
 
     @cached_property
     def whitened(self) -> "Model":
         """The same model with independent features that span the same values and have C = I."""
-        return replace(self, features=self.features @ self.basis)
+        return replace(self, features=self.features @ self._whitening)
+
+    @cached_property
+    def _whitening(self) -> Floats:
+        return algebra.orthonormal_basis(self.features, self.distribution)
 
     def traces(self, trace_decay: float) -> Floats:
         """XᵀDK: for each state, its share of steps times the mean trace there."""
