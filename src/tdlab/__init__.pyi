@@ -4,3 +4,16 @@ from .errors import InputError as InputError
 from .logs import read_log as read_log
 from .tasks import Task as Task
 from .transitions import Transitions as Transitions
+from .learners import GTD2 as GTD2
+from .learners import LSTD as LSTD
+from .learners import TD as TD
+from .learners import TDC as TDC
+from .learners import Decay as Decay
+from .learners import GradientMC as GradientMC
+from .learners import ProjectedBellmanDescent as ProjectedBellmanDescent
+from .learners import RecursiveLSTD as RecursiveLSTD
+from .learners import ResidualGradient as ResidualGradient
+from .learners import two_time_scales as two_time_scales
+from .loading import load as load
+from .fitting import fit as fit
+from .fitting import ValueModel as ValueModel

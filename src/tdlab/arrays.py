@@ -1,10 +1,10 @@
-"""Names for the array types that pass between layers."""
+"""The array types that pass between layers, and what is done alike to dense and sparse matrices."""
 
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, diags_array
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Integers: TypeAlias = NDArray[np.integer[Any]]
@@ -19,3 +19,10 @@ def as_dense(matrix: Matrix) -> Floats:
 
 def as_sparse(matrix: Matrix) -> Sparse:
     return csr_array(matrix) if isinstance(matrix, np.ndarray) else matrix
+
+
+def scale_rows(factors: Floats, matrix: Matrix) -> Matrix:
+    """A float64 copy with each row multiplied by its factor."""
+    if isinstance(matrix, np.ndarray):
+        return np.multiply(factors[:, None], matrix, dtype=np.float64, order="C")
+    return diags_array(factors.astype(np.float64), format="csr") @ matrix

@@ -63,7 +63,7 @@ def flags(name: str, values: Any) -> Flags:
 def feature_matrix(name: str, values: Any) -> Matrix:
     """`values` as a dense or CSR matrix, not copied where it already is one.
 
-    Dense entries are not read: a pass to look for NaN costs as much as learning from them. Whoever
+    The entries are not read: a pass to look for NaN costs as much as learning from them. Whoever
     multiplies by them notices a bad result, and then calls `require_finite` to name the entry.
     """
     matrix = values if sparse.issparse(values) else float_array(name, values)
@@ -98,7 +98,6 @@ def _sparse_matrix(name: str, values: Any) -> Sparse:
         raise InputError(
             f"{name} is not a valid CSR matrix: indptr must rise from 0 to the number of entries."
         )
-    require_finite(name, matrix)
     return matrix
 
 

@@ -1,25 +1,55 @@
 """How tdlab compiles: serial kernels that release the GIL, cached on disk where there is a place to write."""
 
+import functools
+import hashlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Full fast-math would assume that there is no NaN, and so hide divergence.
 _OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+# Counting references to the arrays that pass between inlined functions would triple the cost of a small step.
+_NO_ALLOCATION = {"_nrt": False}
 
 
-def kernel(function: Function, signature: Any = None, cache: bool = True) -> Function:
+def kernel(function: Function, signature: Any = None, cache: bool = True, **options: Any) -> Function:
     """Compile a function that Python calls."""
+    options |= {"nogil": True, **_OPTIONS}
     try:
-        return cast(Function, numba.njit(signature, nogil=True, cache=cache, **_OPTIONS)(function))
+        return cast(Function, numba.njit(signature, cache=cache, **options)(function))
     except RuntimeError:  # There is no writable cache folder.
-        return cast(Function, numba.njit(signature, nogil=True, **_OPTIONS)(function))
+        return cast(Function, numba.njit(signature, **options)(function))
 
 
 def inlined(function: Function) -> Function:
     """Let kernels call a function, at no cost. It stays an ordinary Python function too."""
-    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS, **_NO_ALLOCATION)(function))
+
+
+def variant(function: Function, signature: Any, identity: str | None) -> Function:
+    """Compile a closure, which `identity` tells from its siblings. With no identity it is not kept on disk.
+
+    Each variant gets cache files of its own. Numba would not notice an edit to a function that the closure
+    calls, and two processes that add different variants to one index can swap their code.
+    """
+    digest = hashlib.sha256(f"{identity} {signature} {_source_digest()}".encode())
+    function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
+    return kernel(function, signature, cache=identity is not None, **_NO_ALLOCATION)
+
+
+def read_only(dtype: Any, dimensions: int = 1, layout: str = "A") -> Any:
+    """The type of an array argument, such that writable, read-only and broadcast arrays share one kernel."""
+    return numba.types.Array(numba.from_dtype(np.dtype(dtype)), dimensions, layout, readonly=True)
+
+
+@functools.cache
+def _source_digest() -> str:
+    package = Path(__file__).parent
+    files = sorted([Path(__file__), *package.glob("rules/*.py"), *package.glob("engines/*.py")])
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

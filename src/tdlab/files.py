@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
@@ -13,14 +13,22 @@ from tdlab.errors import InputError
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
-@contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `path` only if the block succeeds."""
+def require_writable(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> Path:
+    """Refuse, before any long work, a path that can't be written or that would destroy an input."""
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise InputError(f"Can't write {path}: it is not an ordinary file. Give a file name.")
     if not target.parent.is_dir():
         raise InputError(f"Can't write {path}: its folder does not exist. Create the folder first.")
+    if any(source is not None and Path(source).resolve() == target for source in inputs):
+        raise InputError(f"Writing {path} would destroy an input. Give another name.")
+    return target
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a path to write to, which takes the place of `path` only if the block succeeds."""
+    target = require_writable(path)
     draft = target.with_name(f".{secrets.token_hex(4)}.{target.name}")
     try:
         draft.touch(exist_ok=False)

@@ -101,6 +101,10 @@ class Transitions:
         truncated[-1] = True
         return self._with(truncated=truncated)
 
+    def mapped(self, matrix: Any) -> Self:
+        """The same rows, with each feature vector x replaced by x @ matrix."""
+        return self._with(features=self.features @ matrix, next_features=self.next_features @ matrix)
+
     @property
     def continuation(self) -> Floats:
         """The weight of the next state's value in each row: the discount, or 0 on termination."""

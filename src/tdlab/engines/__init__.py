@@ -1,0 +1,1 @@
+"""Compiled loops. Each engine runs any rule over one memory layout."""

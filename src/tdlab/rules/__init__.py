@@ -1,0 +1,5 @@
+"""Update rules: scalar functions that read like their papers. `tdlab.rules.vocabulary` has the notation."""
+
+from tdlab.rules.vocabulary import Dots, Move, Rule, Step, Trace, Update, move
+
+__all__ = ["Dots", "Move", "Rule", "Step", "Trace", "Update", "move"]

@@ -1,0 +1,1 @@
+"""Least squares: sums over a log, and the weights that they determine."""

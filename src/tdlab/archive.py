@@ -1,0 +1,76 @@
+"""The stored form of every model: an uncompressed `.npz` of numeric arrays, with a JSON description."""
+
+import json
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from tdlab import checks
+from tdlab.errors import InputError
+from tdlab.files import PathLike, replacing
+
+FORMAT_VERSION = 1
+_CSR_PARTS = ("data", "indices", "indptr", "shape")
+
+
+def write_archive(path: PathLike, description: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+    """Save dense and CSR arrays under their names, replacing `path` only once all is written."""
+    members: dict[str, Any] = {}
+    for name, array in arrays.items():
+        if sparse.issparse(array):
+            members |= {f"{name}.{part}": getattr(array, part) for part in _CSR_PARTS}
+        else:
+            members[name] = array
+    text = json.dumps({"format": FORMAT_VERSION, **description}, allow_nan=False)
+    with replacing(path) as draft, draft.open("wb") as file:
+        np.savez(file, allow_pickle=False, tdlab=np.frombuffer(text.encode(), np.uint8), **members)
+
+
+@contextmanager
+def open_archive(path: PathLike) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Yield the description and the arrays. Whatever goes wrong in using them is reported as damage."""
+    if not Path(path).is_file():
+        raise InputError(f"There is no model file at {path}. Check the name.")
+    with Path(path).open("rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as members:
+                if any(member.compress_type != zipfile.ZIP_STORED for member in members.zip.infolist()):
+                    raise ValueError("it is compressed")
+                description = json.loads(members["tdlab"].tobytes())
+                version = checks.count("format", description["format"])
+                if version <= FORMAT_VERSION:
+                    yield description, _read_arrays(members)
+        except Exception as error:
+            raise InputError(
+                f"{path} is damaged, or is not a tdlab model ({error}). Restore it from a copy, or fit it again."
+            ) from error
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} has format {version}, but this tdlab reads up to {FORMAT_VERSION}. Upgrade tdlab.")
+
+
+def shaped(arrays: Mapping[str, Any], name: str, *shape: int) -> Any:
+    """The stored array of that name, which must have this shape."""
+    if arrays[name].shape != shape:
+        raise ValueError(f"{name} has shape {arrays[name].shape}, not {shape}")
+    return arrays[name]
+
+
+def within(arrays: Mapping[str, Any], folder: str) -> dict[str, Any]:
+    """The arrays named `folder/name`, by name."""
+    return {name.removeprefix(f"{folder}/"): array for name, array in arrays.items() if name.startswith(f"{folder}/")}
+
+
+def _read_arrays(members: Mapping[str, Any]) -> dict[str, Any]:
+    arrays = {name: members[name] for name in members if name != "tdlab"}
+    for name, array in arrays.items():
+        if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+            raise ValueError(f"{name} holds something other than finite numbers")
+    for name in [name.removesuffix(".indptr") for name in arrays if name.endswith(".indptr")]:
+        *parts, shape = (arrays.pop(f"{name}.{part}") for part in _CSR_PARTS)
+        arrays[name] = checks.feature_matrix(name, sparse.csr_array(tuple(parts), shape=tuple(shape)))
+    return arrays

@@ -1,0 +1,108 @@
+"""`tdlab fit` and `tdlab predict`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tdlab.cli.options import LogOptions, TableOptions
+from tdlab.cli.output import print_json, print_table, progress_bar, say
+from tdlab.errors import InputError
+from tdlab.files import require_writable
+
+if TYPE_CHECKING:
+    from tdlab.fitting import Fit
+
+
+def fit(
+    log: str,
+    /,
+    *,
+    discount: float,
+    method: str = "lstd",
+    policy: str | None = None,
+    out: Path | None = None,
+    trace_decay: float | None = None,
+    step_size: float | None = None,
+    secondary_step_size: float | None = None,
+    ridge: float | None = None,
+    passes: int | None = None,
+    json: bool = False,
+    columns: LogOptions = LogOptions(),
+    spelling: TableOptions = TableOptions(),
+) -> None:
+    """Learn the value of each state from a log.
+
+    Args:
+        log: A table with one row a step, in any order.
+        discount: How much a reward one step later counts, from 0 to 1.
+        method: Such as lstd, td, gtd2, tdc or gradient-mc.
+        policy: A file with the policy to learn about. Without one, it is the policy that wrote the log.
+        out: Where to save the model, for tdlab predict.
+        trace_decay: Lambda, from 0 (the default) to 1.
+        step_size: For iterative methods. Derived from the log if left out.
+        secondary_step_size: For gradient-TD methods. Derived from the log if left out.
+        ridge: For least squares; added to the sums.
+        passes: The most passes that an iterative method may make before it has settled.
+        json: Print one JSON object in place of the report.
+    """
+    from tdlab import fitting, logs
+
+    if out is not None:
+        require_writable(out, inputs=(log, policy))
+    given = {"trace_decay": trace_decay, "step_size": step_size, "secondary_step_size": secondary_step_size, "ridge": ridge}
+    settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    with progress_bar("Learning") as progress:
+        steps = logs.read_log(log, **columns.keywords(), **spelling.keywords())
+        result = fitting.fit(
+            steps, discount=discount, method=method, policy=policy, passes=passes, progress=progress, **settings
+        )
+    if out is not None:
+        result.model.save(out)
+    if json:
+        print_json({name: value for name, value in vars(result).items() if name != "model"})
+    else:
+        print_table(_report(result))
+    if not result.settled:
+        say(f"{result.method} did not settle in {result.passes:,} passes. Raise --passes, or use --method lstd.")
+
+
+def predict(model: Path, table: str, /, *, out: Path | None = None, spelling: TableOptions = TableOptions()) -> None:
+    """Add a column of values to a table.
+
+    Args:
+        model: A file that tdlab fit wrote.
+        table: A table with the columns that described a state in the log.
+        out: A CSV, TSV or Parquet file to write. CSV goes to standard output if left out.
+    """
+    import numpy as np
+
+    from tdlab import fitting, loading, logs
+
+    if out is not None:
+        require_writable(out, inputs=(model,))
+    values_of = loading.load(model)
+    if not isinstance(values_of, fitting.ValueModel):
+        raise InputError(f"{model} is a learner saved from Python, with no column names. Make a model with tdlab fit.")
+    rows = logs.read_table(table, **spelling.keywords())
+    values = values_of.predict(rows)
+    rows.write_with("value", values, out)
+    if unknown := np.count_nonzero(np.isnan(values)):
+        say(f"{unknown:,} of {len(values):,} rows have no value: their state is blank or was never seen in training.")
+
+
+def _report(result: "Fit") -> list[tuple[str, Any]]:
+    lines: list[tuple[str, Any]] = [("Method", result.method), ("Rows", f"{result.rows:,}")]
+    lines += [("", f"{count:,} left out: {reason}") for reason, count in result.dropped.items()]
+    lines += [
+        ("Transitions", f"{result.transitions:,}"),
+        ("Episodes", f"{result.episodes:,}"),
+        ("Rank", f"{result.rank:,} of {result.features:,}"),
+    ]
+    if result.pooled_states:
+        lines.append(("States with no data", f"{result.pooled_states:,}, each counted as an average state"))
+    if result.passes > 1 or not result.settled:
+        lines.append(("Passes", f"{result.passes:,} ({'settled' if result.settled else 'not settled'})"))
+    return [
+        *lines,
+        ("Projected Bellman error", f"{result.projected_bellman_error:.3g} (shows convergence, not accuracy)"),
+        ("Mean start value", result.mean_start_value),
+    ]

@@ -1,0 +1,35 @@
+"""What an engine offers a learner."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tdlab.arrays import Floats, Integers
+from tdlab.engines.scalars import Plan, Settings, Tally
+from tdlab.transitions import Transitions
+
+
+class Engine(ABC):
+    """The vectors and scalars of one prediction, laid out for one kernel.
+
+    Args:
+        plan: The rule, and the vectors that it needs.
+        settings: The scalars that are the same for every step.
+        vectors: Starting values, by their names in `plan.vectors`; zero where left out.
+    """
+
+    def __init__(self, plan: Plan, settings: Settings, vectors: Mapping[str, Floats]) -> None:
+        self.plan = plan
+        self.settings = settings
+        self.feature_count = int(settings.feature_count)
+        self.tally = np.array(Tally())
+
+    @abstractmethod
+    def learn(self, data: Transitions, rows: tuple[Any, ...]) -> bool:
+        """Take a step for each row. Stop and return False if a prediction is not finite or is out of bounds."""
+
+    @abstractmethod
+    def vector(self, name: str, features: Integers | slice = slice(None)) -> Floats:
+        """A copy of one of `plan.vectors`, or of its entries for some features."""

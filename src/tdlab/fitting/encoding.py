@@ -1,0 +1,156 @@
+"""A log's states as features, and the weights on those features as a model of its columns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from tdlab.arrays import Floats, Integers, Matrix, Sparse
+from tdlab.errors import InputError
+from tdlab.fitting.model import LabelValues, LinearValues, ValueModel
+from tdlab.logs import Log, Policy, Steps
+from tdlab.solvers.fixed_point import whiten
+from tdlab.solvers.moments import Moments
+from tdlab.transitions import Transitions
+
+
+class Encoding(ABC):
+    """A log as transitions under a policy.
+
+    Attributes:
+        described: The number of features that the log's columns amount to.
+        rank: How many of them the log tells apart.
+        width: The number of features that a learner is given.
+        pooled: The number of states that count as an average state.
+    """
+
+    described: int
+    rank: int
+    width: int
+    pooled: int = 0
+
+    def __init__(self, log: Log, policy: Policy | None, discount: float) -> None:
+        self.log, self.policy, self.discount = log, policy, discount
+
+    @abstractmethod
+    def features(self, steps: Steps) -> tuple[Matrix, Matrix]:
+        """Of each step's state and its successor."""
+
+    @abstractmethod
+    def model(self, weights: Floats) -> ValueModel: ...
+
+    @abstractmethod
+    def conditioning(self, moments: Moments) -> tuple[Sparse, Floats]:
+        """A change of features under which iterative methods settle sooner, and the new weights that predict 1."""
+
+    def ratios(self, steps: Steps) -> Floats:
+        if self.policy is None or steps.propensity is None:
+            return np.ones(len(steps))
+        return self.policy.taken(steps) / steps.propensity
+
+    def transitions(self) -> Iterator[Transitions]:
+        for steps in self.log.batches():
+            x, next_x = self.features(steps)
+            yield Transitions(x, steps.reward, next_x, self.discount, self.ratios(steps), steps.terminated, steps.truncated)
+
+
+class LabelEncoding(Encoding):
+    """One feature for each state from which the log takes an action that the policy might take.
+
+    The other states can't be learnt, yet steps lead to them, and to count them as 0 would drag every value
+    toward 0. They share one more feature, which extra rows tie to the mean value of the logged steps.
+    """
+
+    def __init__(self, log: Log, policy: Policy | None, discount: float) -> None:
+        super().__init__(log, policy, discount)
+        support, reached = np.zeros(len(log.states)), np.zeros(len(log.states), bool)
+        for steps in log.batches():
+            assert steps.state is not None and steps.next_state is not None
+            ratios = self.ratios(steps)
+            support += np.bincount(steps.state, ratios, len(support))
+            reached[steps.state[steps.first]] = reached[steps.next_state[~steps.terminated & (ratios > 0)]] = True
+        self.known = np.flatnonzero(support)
+        self.described, self.rank = int(np.count_nonzero(log.visits)), len(self.known)
+        self.width = self.rank + 1
+        self.pooled = int(np.count_nonzero(reached & (support == 0)))
+        self._codes = np.full(len(support), self.rank, np.int32)
+        self._codes[self.known] = np.arange(self.rank)
+
+    def features(self, steps: Steps) -> tuple[Matrix, Matrix]:
+        return self._one_hot(self._codes[steps.state]), self._one_hot(self._codes[steps.next_state])
+
+    def transitions(self) -> Iterator[Transitions]:
+        yield from super().transitions()
+        if self.pooled:
+            visits, pool = self.log.visits[self.known], self._one_hot(np.full(self.rank, self.rank))
+            known = self._one_hot(np.arange(self.rank))
+            yield Transitions(pool, np.zeros(self.rank), known, 1.0, visits / visits.max(), truncated=True)
+
+    def model(self, weights: Floats) -> ValueModel:
+        labels = tuple(self.log.states[code] for code in self.known)
+        return LabelValues(self.log.state_columns, weights[: self.rank], labels)
+
+    def conditioning(self, moments: Moments) -> tuple[Sparse, Floats]:
+        """Rare states take larger steps, and a shared feature lets all states move together."""
+        visits = np.maximum(moments.c.diagonal(), 1)
+        scales = sparse.diags_array((np.median(visits) / visits) ** 0.25)
+        shared = sparse.csr_array(np.full((self.width, 1), 0.5))
+        return sparse.csr_array(sparse.hstack([scales, shared])), np.append(np.zeros(self.width), 2.0)
+
+    def _one_hot(self, codes: Integers) -> Sparse:
+        starts = np.arange(len(codes) + 1, dtype=np.int32)
+        return sparse.csr_array((np.ones(len(codes)), codes.astype(np.int32), starts), (len(codes), self.width))
+
+
+class NumericEncoding(Encoding):
+    """An intercept, and the numeric columns centred, scaled and decorrelated, which iterative methods need."""
+
+    def __init__(self, log: Log, policy: Policy | None, discount: float) -> None:
+        super().__init__(log, policy, discount)
+        # Measured from a row of the log, a constant column is exactly zero.
+        origin = next(self._rows())[0][0]
+        sums = [(ratios.sum(), ratios @ (rows - origin)) for rows, ratios in self._rows()]
+        total = sum(weight for weight, _ in sums)
+        self._means = origin + sum(offsets for _, offsets in sums) / total
+        rooted = ((rows - self._means) * np.sqrt(ratios / total)[:, None] for rows, ratios in self._rows())
+        with np.errstate(over="ignore", invalid="ignore"):
+            covariance: Any = sum(rows.T @ rows for rows in rooted)
+        if not np.isfinite(covariance).all():
+            raise InputError(f"The features of {log.name} are too large to square. Scale them down.")
+        self._basis = whiten(covariance)[0]
+        has_constant = np.any((covariance.diagonal() == 0) & (self._means != 0))
+        self.described = len(origin) + (not has_constant)
+        self.rank = self.width = self._basis.shape[1] + 1
+
+    def features(self, steps: Steps) -> tuple[Matrix, Matrix]:
+        return self._encode(steps.features), self._encode(steps.next_features)
+
+    def model(self, weights: Floats) -> ValueModel:
+        return LinearValues(self.log.feature_columns, self._basis @ weights[1:], self._means, float(weights[0]))
+
+    def conditioning(self, moments: Moments) -> tuple[Sparse, Floats]:
+        return sparse.eye_array(self.width, format="csr"), np.eye(1, self.width)[0]
+
+    def _encode(self, rows: Any) -> Floats:
+        return np.column_stack([np.ones(len(rows)), (rows - self._means) @ self._basis])
+
+    def _rows(self) -> Iterator[tuple[Floats, Floats]]:
+        """The rows that the policy might have produced, and their ratios."""
+        for steps in self.log.batches():
+            assert steps.features is not None
+            ratios = self.ratios(steps)
+            if ratios.any():
+                yield steps.features[ratios > 0], ratios[ratios > 0]
+
+
+def encode(log: Log, policy: Policy | None, discount: float) -> Encoding:
+    if not log.feature_columns and not log.states:
+        raise InputError(f"{log.name} has no column 'state'. Name it with --state, or numeric columns with --features.")
+    if policy is not None:
+        if not log.has_propensities:
+            raise InputError(f"{log.name} has no column 'propensity', which a policy needs. Name it with --propensity.")
+        if not any(policy.taken(steps).any() for steps in log.batches()):
+            raise InputError(f"{policy.name} takes none of the actions in {log.name}, so its values can't be learnt.")
+    return (NumericEncoding if log.feature_columns else LabelEncoding)(log, policy, discount)

@@ -1,0 +1,133 @@
+"""From a log to a model and a report."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tdlab import checks
+from tdlab.arrays import Floats
+from tdlab.errors import DivergenceError, InputError
+from tdlab.fitting.encoding import Encoding, encode
+from tdlab.fitting.model import ValueModel
+from tdlab.fitting.passes import Outcome, settle
+from tdlab.learners.base import Learner
+from tdlab.learners.registry import method_named
+from tdlab.logs import Log, read_log, read_policy
+from tdlab.solvers.fixed_point import System
+from tdlab.solvers.moments import Moments
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A model, and what is known about how it was learnt.
+
+    Attributes:
+        model: Predicts for a table, and can be saved.
+        method: The method's name.
+        rows: Rows read.
+        transitions: Rows that were usable steps.
+        episodes: Episodes with such a step.
+        dropped: How many of the other rows there are, by reason.
+        features: Labels that the log acts from; or numeric columns, with an intercept unless one is constant.
+        rank: How many of those the log tells apart under the policy.
+        pooled_states: States that the policy reaches but the log can't value. Each counted as an average state.
+        passes: Passes made over the log.
+        settled: Whether more passes would change the predictions by much less than their sampling error.
+        projected_bellman_error: Mean squared, on this log. It shows convergence, and is no measure of accuracy.
+        mean_start_value: The mean value of the episodes' first states.
+    """
+
+    model: ValueModel = dataclasses.field(repr=False)
+    method: str
+    rows: int
+    transitions: int
+    episodes: int
+    dropped: dict[str, int]
+    features: int
+    rank: int
+    pooled_states: int
+    passes: int
+    settled: bool
+    projected_bellman_error: float
+    mean_start_value: float
+
+
+def fit(
+    log: Any,
+    *,
+    discount: float,
+    method: str = "lstd",
+    policy: Any = None,
+    passes: int | None = None,
+    progress: Callable[[float], None] = lambda done: None,
+    **settings: Any,
+) -> Fit:
+    """Learn the value of each state of a log.
+
+    Args:
+        log: A `Log`, or a file or data frame with the default column names.
+        discount: In [0, 1].
+        method: A method's name, such as "lstd", "td", "gtd2" or "tdc".
+        policy: A policy file or data frame. Without one, the values are the logging policy's.
+        passes: The most passes that an iterative method may make before it has settled.
+        progress: Called with the fraction of the work done.
+        settings: For the method, such as `trace_decay` or `step_size`.
+    """
+    discount = checks.number("discount", discount, 0, 1)
+    if passes is not None:
+        checks.count("passes", passes)
+    learner = _learner(method, settings)
+    log = log if isinstance(log, Log) else read_log(log)
+    encoding = encode(log, None if policy is None else read_policy(policy, log), discount)
+    system = _system(encoding, settings.get("trace_decay", 0.0), progress)
+    if learner.name == "lstd":
+        outcome = Outcome(system.fixed_point(settings.get("ridge", 0.0)), passes=1, settled=True)
+    elif getattr(learner, "average", False):
+        outcome = settle(learner, encoding, system.moments, passes, progress)
+    else:
+        for data in encoding.transitions():
+            learner.partial_fit(data)
+        outcome = Outcome(learner.weights, passes=1, settled=True)
+
+    error = system.projected_bellman_error(outcome.weights)
+    if not outcome.settled and error > 100 * system.projected_bellman_error(0 * outcome.weights):
+        raise DivergenceError(outcome.passes * system.moments.rows, "The error grew as it learnt. Use --method lstd, or tdc.")
+    return Fit(
+        model=encoding.model(outcome.weights),
+        method=learner.name,
+        rows=log.rows,
+        transitions=log.transitions,
+        episodes=log.episodes,
+        dropped={reason: len(rows) for reason, rows in log.dropped.items()},
+        features=encoding.described,
+        rank=encoding.rank,
+        pooled_states=encoding.pooled,
+        passes=outcome.passes,
+        settled=outcome.settled,
+        projected_bellman_error=error,
+        mean_start_value=_mean_start_value(encoding, outcome.weights),
+    )
+
+
+def _learner(method: str, settings: dict[str, Any]) -> Learner[Any]:
+    kind = method_named(method)
+    accepted = {field.name for field in dataclasses.fields(kind) if field.repr}
+    if unknown := sorted(settings.keys() - (accepted - {"average"})):
+        raise InputError(f"{kind.name} takes no {unknown[0].replace('_', ' ')}. Leave it out, or change the method.")
+    return kind(**settings, **({"average": True} if "average" in accepted else {}))  # type: ignore[arg-type]
+
+
+def _system(encoding: Encoding, trace_decay: float, progress: Callable[[float], None]) -> System:
+    moments, carried = Moments.zero(encoding.width), np.zeros(encoding.width)
+    for data in encoding.transitions():
+        moments, carried = moments.plus(data, trace_decay, carried)
+        progress(min(1.0, moments.rows / encoding.log.transitions))
+    return System(moments)
+
+
+def _mean_start_value(encoding: Encoding, weights: Floats) -> float:
+    values = [(encoding.features(steps)[0] @ weights)[steps.first] for steps in encoding.log.batches()]
+    return float(sum(batch.sum() for batch in values) / sum(map(len, values)))

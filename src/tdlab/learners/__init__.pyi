@@ -1,0 +1,11 @@
+from .base import Learner as Learner
+from .least_squares import LSTD as LSTD
+from .least_squares import ProjectedBellmanDescent as ProjectedBellmanDescent
+from .methods import GTD2 as GTD2
+from .methods import TD as TD
+from .methods import TDC as TDC
+from .methods import ResidualGradient as ResidualGradient
+from .monte_carlo import GradientMC as GradientMC
+from .recursive import RecursiveLSTD as RecursiveLSTD
+from .schedules import Decay as Decay
+from .schedules import two_time_scales as two_time_scales

@@ -1,0 +1,240 @@
+"""What every learner does alike: take rows all or nothing, predict, and save."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from tdlab import checks
+from tdlab.archive import within, write_archive
+from tdlab.arrays import Floats, Integers
+from tdlab.errors import DivergenceError, InputError
+from tdlab.files import PathLike
+from tdlab.learners import schedules
+from tdlab.transitions import Transitions
+
+MOST_FEATURES = 1 << 28
+
+
+class State(ABC):
+    """What has been learnt about one prediction."""
+
+    @property
+    @abstractmethod
+    def steps(self) -> int: ...
+
+    @abstractmethod
+    def learn(self, data: Transitions) -> None:
+        """Raise `DivergenceError` on meeting a number that isn't finite, wherever it came from."""
+
+    @abstractmethod
+    def weights(self, features: Integers | slice) -> Floats: ...
+
+    @abstractmethod
+    def arrays(self) -> dict[str, Any]:
+        """All that is needed to carry on, in a form that doesn't depend on how it is computed."""
+
+
+StateType = TypeVar("StateType", bound=State)
+
+
+@dataclass
+class _Progress(Generic[StateType]):
+    states: list[StateType] = field(default_factory=list)
+    shape: tuple[int, ...] = ()
+    failure: DivergenceError | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Learner(ABC, Generic[StateType]):
+    """A method's settings, which are fixed, and what it has learnt.
+
+    Bad input raises `InputError` and leaves the learner as it was. After a `DivergenceError` it won't predict,
+    save or carry on, until `fit` starts it afresh.
+    """
+
+    name: ClassVar[str]
+    """The method's name on the command line and in saved files."""
+
+    initial_weights: ArrayLike | None = field(default=None, kw_only=True, repr=False)
+    _progress: _Progress[StateType] = field(default_factory=_Progress, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.initial_weights is not None:
+            weights = checks.bounded_array("initial_weights", self.initial_weights).copy()
+            if weights.ndim not in (1, 2) or not weights.size:
+                raise InputError(f"initial_weights has shape {weights.shape}; give one weight for each feature.")
+            object.__setattr__(self, "initial_weights", weights)
+        for name, value in self._settings().items():
+            if name.endswith("step_size"):
+                schedules.check_step_size(name, value)
+            elif name == "trace_decay":
+                checks.number(name, value, 0, 1)
+
+    @abstractmethod
+    def _start(self, weights: Floats, first: Transitions) -> StateType:
+        """A new state, suited to rows like `first`."""
+
+    @abstractmethod
+    def _resume(self, arrays: Mapping[str, Any], feature_count: int) -> StateType:
+        """The state that gave these arrays."""
+
+    def fit(self, data: Transitions, passes: int = 1) -> Self:
+        """Learn from the start. The trace is cut between passes."""
+        checks.count("passes", passes)
+
+        def learn(state: StateType, rows: Transitions) -> None:
+            for _ in range(passes - 1):
+                state.learn(rows.cut_off())
+            state.learn(rows)
+
+        return self._take(data, learn, afresh=True)
+
+    def partial_fit(self, data: Transitions) -> Self:
+        """Carry on from the rows before, trace included. How rows are divided among calls makes no difference."""
+        return self._take(data, lambda state, rows: state.learn(rows))
+
+    def step(
+        self,
+        features: Any,
+        reward: ArrayLike,
+        next_features: Any,
+        discount: ArrayLike,
+        ratio: ArrayLike = 1.0,
+        terminated: bool = False,
+        truncated: bool = False,
+    ) -> Self:
+        """Carry on with one transition."""
+        x, next_x = as_row("features", features), as_row("next_features", next_features)
+        rewards, ratios = (checks.float_array(*item)[None] for item in (("reward", reward), ("ratio", ratio)))
+        return self.partial_fit(Transitions(x, rewards, next_x, discount, ratios, terminated, truncated))
+
+    def predict(self, features: Any) -> Any:
+        """The value of each row of a matrix, or of one feature vector."""
+        single = np.ndim(features) == 1
+        matrix = checks.feature_matrix("features", as_row("features", features) if single else features)
+        self._require_width(matrix.shape[1], self._progress.shape or self.weights.shape)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if isinstance(matrix, np.ndarray) or not 0 < matrix.nnz < matrix.shape[1]:
+                values = matrix @ self.weights
+            else:
+                by_entry = sparse.csr_array((matrix.data, np.arange(len(matrix.data)), matrix.indptr))
+                values = by_entry @ self._weights(matrix.indices)
+        if not np.isfinite(values).all():
+            checks.require_finite("features", matrix)
+            raise InputError("The predictions overflowed. Give features on the scale of those that were learnt from.")
+        return values[0] if single else values
+
+    @property
+    def weights(self) -> Floats:
+        """A copy of w: shape (d,), or (d, k) for k predictions."""
+        return self._weights(slice(None))
+
+    @property
+    def steps(self) -> int:
+        """The number of rows learnt from."""
+        return self._progress.states[0].steps if self._progress.states else 0
+
+    def save(self, path: PathLike) -> None:
+        """Write a file from which `tdlab.load` carries on exactly. An existing file is replaced only by a whole one."""
+        arrays = {} if self.initial_weights is None else {"initial": self.initial_weights}
+        for index, state in enumerate(self._states()):
+            arrays |= {f"{index}/{name}": array for name, array in state.arrays().items()}
+        settings = {name: schedules.describe(value) for name, value in self._settings().items()}
+        write_archive(path, {"kind": "learner", "method": self.name, "settings": settings, "shape": self._progress.shape}, arrays)
+
+    @classmethod
+    def from_archive(cls, description: Mapping[str, Any], arrays: Mapping[str, Any]) -> Self:
+        settings = {name: schedules.revive(value) for name, value in description["settings"].items()}
+        learner = cls(initial_weights=arrays.get("initial"), **settings)
+        feature_count, *predictions = shape = tuple(description["shape"])
+        count = checks.count("the number of predictions", np.prod(predictions, dtype=int))
+        states = [learner._resume(within(arrays, str(index)), feature_count) for index in range(count)]
+        learner._set_progress(_Progress(states, shape))
+        return learner
+
+    def _settings(self) -> dict[str, Any]:
+        return {entry.name: getattr(self, entry.name) for entry in fields(self) if entry.repr}
+
+    def _set_progress(self, progress: _Progress[StateType]) -> None:
+        object.__setattr__(self, "_progress", progress)
+
+    def _states(self) -> list[StateType]:
+        if failure := self._progress.failure:
+            raise DivergenceError(failure.step, failure.remedy)
+        if not self._progress.states:
+            raise InputError("This learner has seen no rows yet. Call fit, partial_fit or step first.")
+        return self._progress.states
+
+    def _collect(self, read: Callable[[StateType], Floats]) -> Floats:
+        """One vector from each prediction, side by side."""
+        vectors = [read(state) for state in self._states()]
+        collected = vectors[0] if len(self._progress.shape) == 1 else np.stack(vectors, axis=1)
+        if not np.isfinite(collected).all():
+            raise DivergenceError(self.steps, "The weights overflowed. Lower the step size or trace_decay.")
+        return collected
+
+    def _weights(self, features: Integers | slice) -> Floats:
+        if not self._progress.states and self.initial_weights is not None:
+            return np.array(self.initial_weights)[features]
+        return self._collect(lambda state: state.weights(features))
+
+    def _take(self, data: Transitions, learn: Callable[[StateType, Transitions], None], afresh: bool = False) -> Self:
+        if not isinstance(data, Transitions):
+            raise InputError(f"Learners take `Transitions(features, rewards, ...)`, not {type(data).__name__}.")
+        progress = self._new_progress(data) if afresh or not self._progress.states else self._progress_to_change(data)
+        try:
+            for state, rows in zip(progress.states, data.by_prediction(), strict=True):
+                learn(state, rows)
+        except DivergenceError as failure:
+            data.require_finite()
+            progress.failure = failure
+            self._set_progress(progress)
+            raise
+        self._set_progress(progress)
+        return self
+
+    def _new_progress(self, data: Transitions) -> _Progress[StateType]:
+        feature_count, predictions = data.features.shape[1], data.rewards.shape[1:]
+        if feature_count > MOST_FEATURES:
+            raise InputError(f"{feature_count:,} features are more than the limit of {MOST_FEATURES:,}. Hash them.")
+        parts = data.by_prediction()
+        weights = np.zeros((feature_count, 1)) if self.initial_weights is None else np.asarray(self.initial_weights)
+        if self.initial_weights is not None and weights.shape not in ((feature_count,), (feature_count, *predictions)):
+            raise InputError(f"initial_weights has shape {weights.shape}; these rows need {feature_count, *predictions}.")
+        columns = np.broadcast_to(weights.reshape(feature_count, -1), (feature_count, len(parts))).T
+        return _Progress(list(map(self._start, columns, parts)), (feature_count, *predictions))
+
+    def _progress_to_change(self, data: Transitions) -> _Progress[StateType]:
+        """Make sure that bad rows can do no harm, by checking them or by working on a copy, whichever is cheaper."""
+        self._states()
+        shape = self._progress.shape
+        self._require_width(data.features.shape[1], shape)
+        if data.rewards.shape[1:] != shape[1:]:
+            raise InputError(f"Each row's reward must have shape {shape[1:]}, as before, not {data.rewards.shape[1:]}.")
+        if data.features.size > shape[0] or not self._fails_only_on_bad_numbers:
+            return copy.deepcopy(self._progress)
+        data.require_finite()
+        return self._progress
+
+    @property
+    def _fails_only_on_bad_numbers(self) -> bool:
+        return False
+
+    @staticmethod
+    def _require_width(width: int, shape: tuple[int, ...]) -> None:
+        if width != shape[0]:
+            raise InputError(f"This learner has {shape[0]} features, but these rows have {width}. Give the same ones.")
+
+
+def as_row(name: str, features: Any) -> Any:
+    """One feature vector, dense or sparse, as a matrix of one row."""
+    vector: Any = features if sparse.issparse(features) else checks.float_array(name, features)
+    if vector.shape[:-1] not in ((), (1,)):
+        raise InputError(f"{name} must be one vector, but it has shape {vector.shape}.")
+    return vector if vector.ndim == 2 else vector.reshape(1, -1)

@@ -1,0 +1,157 @@
+"""Learners that keep sums over all the rows, and solve for the weights when asked."""
+
+import functools
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tdlab import checks
+from tdlab.archive import shaped
+from tdlab.arrays import Floats, Integers
+from tdlab.errors import InputError
+from tdlab.learners.base import Learner, State
+from tdlab.learners.schedules import StepSize, step_sizes
+from tdlab.solvers.descent import descend
+from tdlab.solvers.fixed_point import System
+from tdlab.solvers.moments import Moments, require_few_features
+from tdlab.transitions import Transitions
+
+_ROWS_PER_TURN = 256
+
+
+@dataclass
+class _Sums(State):
+    """Moments of one batch, or of several that take turns at runs of rows."""
+
+    batches: list[Moments]
+    carried: Floats
+    trace_decay: float
+    solve: Callable[["_Sums"], Floats]
+    start: Floats
+
+    @property
+    def steps(self) -> int:
+        return sum(batch.rows for batch in self.batches)
+
+    @functools.cached_property
+    def system(self) -> System:
+        return System(self.batches[0])
+
+    @functools.cached_property
+    def solution(self) -> Floats:
+        return self.solve(self)
+
+    def learn(self, data: Transitions) -> None:
+        while len(data):
+            turn, taken = divmod(self.steps, _ROWS_PER_TURN)
+            count = len(data) if len(self.batches) == 1 else _ROWS_PER_TURN - taken
+            turn %= len(self.batches)
+            self.batches[turn], self.carried = self.batches[turn].plus(data[:count], self.trace_decay, self.carried)
+            data = data[count:]
+        vars(self).pop("system", None)
+        vars(self).pop("solution", None)
+
+    def weights(self, features: Integers | slice) -> Floats:
+        return self.solution[features].copy()
+
+    def arrays(self) -> dict[str, Any]:
+        arrays: dict[str, Any] = {"carried": self.carried, "start": self.start}
+        for index, batch in enumerate(self.batches):
+            arrays |= {f"{name}{index}": sums for name, sums in vars(batch).items()}
+        return arrays
+
+
+@dataclass(frozen=True, eq=False)
+class _SummingLearner(Learner[_Sums]):
+    trace_decay: float = 0.0
+
+    @abstractmethod
+    def _solve(self, sums: _Sums) -> Floats: ...
+
+    def _start(self, weights: Floats, first: Transitions) -> _Sums:
+        batches = [Moments.zero(len(weights))] * self._settings().get("batches", 1)
+        return _Sums(batches, np.zeros(len(weights)), self.trace_decay, self._solve, weights.copy())
+
+    def _resume(self, arrays: Mapping[str, Any], feature_count: int) -> _Sums:
+        vector, square = (feature_count,), (feature_count, feature_count)
+        shapes = {"a": square, "b": vector, "c": square}
+        batches = [
+            Moments(*(shaped(arrays, f"{name}{index}", *shapes[name]) for name in shapes), int(arrays[f"rows{index}"]))
+            for index in range(self._settings().get("batches", 1))
+        ]
+        carried, start = (shaped(arrays, name, feature_count) for name in ("carried", "start"))
+        return _Sums(batches, carried, self.trace_decay, self._solve, start)
+
+
+@dataclass(frozen=True, eq=False)
+class LSTD(_SummingLearner):
+    """Least-squares TD(λ): the w with (A + ridge I)w = b, where A = Σ z(x - γ'x')ᵀ and b = Σ zR (Boyan 2002).
+
+    It needs no step size, and costs O(d²) a dense row and O(d³) a solve. Directions that the rows never
+    excite get no weight: compare `rank` with the number of features.
+
+    Args:
+        trace_decay: λ, in [0, 1].
+        ridge: Added to the sums, not the means, so its effect fades as rows accumulate.
+    """
+
+    name = "lstd"
+    ridge: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.number("ridge", self.ridge, 0)
+        if self.initial_weights is not None:
+            raise InputError("LSTD solves for its weights, so it takes no initial_weights.")
+
+    @property
+    def rank(self) -> int | None:
+        """How many independent directions the rows excite; None past 4,096 overlapping sparse features."""
+        return self._states()[0].system.rank
+
+    def projected_bellman_error(self, weights: Any) -> float:
+        """The mean squared projected Bellman error of any weights, on these rows. It does not measure accuracy."""
+        candidate = checks.bounded_array("weights", weights)
+        if candidate.shape != self._progress.shape:
+            raise InputError(f"weights has shape {candidate.shape}, but this learner's is {self._progress.shape}.")
+        pairs = zip(self._states(), candidate.reshape(len(candidate), -1).T, strict=True)
+        return float(np.mean([state.system.projected_bellman_error(column) for state, column in pairs]))
+
+    def _solve(self, sums: _Sums) -> Floats:
+        return sums.system.fixed_point(self.ridge)
+
+
+@dataclass(frozen=True, eq=False)
+class ProjectedBellmanDescent(_SummingLearner):
+    """Gradient descent on the projected Bellman error: w += αAᵀC⁺(b - Aw) (Sutton & Barto eq. 11.27).
+
+    The three factors are estimated from batches of rows, because the product of one row's terms is biased.
+    Descent runs until it settles, at O(d²) a step, on LSTD's solution for the batch that gives b - Aw.
+
+    Args:
+        trace_decay: λ, in [0, 1].
+        step_size: α, a number or a schedule. Left out, each direction gets its own, from C⁺.
+        batches: 1, or 3 to give each factor rows of its own, dealt out in runs of 256.
+    """
+
+    name = "projected-bellman-descent"
+    step_size: StepSize = field(default=None, kw_only=True)
+    batches: int = field(default=1, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if checks.count("batches", self.batches) not in (1, 3):
+            raise InputError(f"batches is {self.batches}, but it must be 1 or 3.")
+
+    def _start(self, weights: Floats, first: Transitions) -> _Sums:
+        require_few_features(len(weights))
+        return super()._start(weights, first)
+
+    def _solve(self, sums: _Sums) -> Floats:
+        if not sums.batches[-1].rows:
+            raise InputError(f"Three batches need more than {2 * _ROWS_PER_TURN} rows. Give more, or use batches=1.")
+        size = self.step_size
+        return descend(sums.batches, sums.start, None if size is None else lambda t: step_sizes(size, t, 1)[0])

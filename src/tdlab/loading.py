@@ -1,0 +1,15 @@
+"""Open anything that tdlab saved."""
+
+from typing import Any
+
+from tdlab.archive import open_archive
+from tdlab.files import PathLike
+from tdlab.fitting.model import ValueModel
+from tdlab.learners.registry import method_named
+
+
+def load(path: PathLike) -> Any:
+    """The learner that `save` wrote, ready to carry on, or the `ValueModel` that `tdlab fit` wrote."""
+    with open_archive(path) as (description, arrays):
+        kind: Any = ValueModel if description["kind"] == ValueModel.kind else method_named(description["method"])
+        return kind.from_archive(description, arrays)

@@ -1,0 +1,66 @@
+"""The three sums on which every least-squares method rests."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from tdlab.arrays import Floats, Matrix, scale_rows
+from tdlab.errors import InputError
+from tdlab.solvers.traces import block_traces
+from tdlab.transitions import Transitions
+
+MOST_DENSE_FEATURES = 8192
+_TYPICAL_TRACE_ENTRIES = 4096
+
+
+def require_few_features(feature_count: int) -> None:
+    if feature_count > MOST_DENSE_FEATURES:
+        raise InputError(
+            f"This method keeps a number for each pair of features, and {feature_count:,} are more than its limit "
+            f"of {MOST_DENSE_FEATURES:,}. Use fewer features, or TDC, whose cost is linear in them."
+        )
+
+
+def differences(data: Transitions) -> Matrix:
+    """Each row's x - γ'x', in float64."""
+    result: Any = scale_rows(-data.continuation, data.next_features)
+    result += data.features
+    return result  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Sums over rows: A = Σ z(x - γ'x')ᵀ, b = Σ zR and C = Σ ρxxᵀ. Sparse features give sparse matrices."""
+
+    a: Matrix
+    b: Floats
+    c: Matrix
+    rows: int
+
+    @classmethod
+    def zero(cls, feature_count: int) -> Self:
+        empty = sparse.csr_array((feature_count, feature_count))
+        return cls(empty, np.zeros(feature_count), empty, 0)
+
+    def plus(self, data: Transitions, trace_decay: float, carried: Floats) -> tuple[Self, Floats]:
+        """These sums with more rows in them, and the trace to carry on with."""
+        feature_count = len(self.b)
+        if isinstance(data.features, np.ndarray):
+            require_few_features(feature_count)
+            row_size = feature_count
+        else:
+            row_size = _TYPICAL_TRACE_ENTRIES if trace_decay else data.features.nnz // len(data)
+        a: Any = self.a
+        c: Any = self.c
+        b = self.b
+        with np.errstate(over="ignore", invalid="ignore"):
+            for block in data.blocks(min(row_size, feature_count)):
+                traces, carried = block_traces(block, trace_decay, carried)
+                rooted = scale_rows(np.sqrt(block.ratios), block.features)
+                a, b, c = a + traces.T @ differences(block), b + traces.T @ block.rewards, c + rooted.T @ rooted
+        if not all(np.isfinite(sums.data if sparse.issparse(sums) else sums).all() for sums in (a, b, c)):
+            data.require_finite()
+            raise InputError("The sums overflowed. Scale the features and rewards down, or lower trace_decay.")
+        return type(self)(a, b, c, self.rows + len(data)), carried
