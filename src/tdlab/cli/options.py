@@ -1,0 +1,62 @@
+"""Flags that every command which reads a table or a log shares."""
+
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+
+class _Options:
+    def keywords(self: Any) -> dict[str, Any]:
+        """The flags that were given, as keyword arguments for the reader."""
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+
+@Parameter(name="*", group="Reading a table")
+@dataclass(frozen=True, kw_only=True)
+class TableOptions(_Options):
+    """How a table is spelled."""
+
+    separator: str | None = None
+    """One character, tab or space. Found from the first lines if left out."""
+    decimal: str | None = None
+    """The decimal mark, a point or a comma. Found from the first lines if left out."""
+    encoding: str | None = None
+    """The encoding of a text file that is not UTF-8, such as cp1252 or utf-16."""
+    missing: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None
+    """A cell that stands for no value, such as -200. May be repeated."""
+    header: Annotated[bool | None, Parameter(negative="--no-header")] = None
+    """Whether a row names the columns. Without one they are column1, column2 and so on."""
+    time_format: str | None = None
+    """How dates are spelled, such as %d/%m/%Y, where the dates themselves don't show it."""
+
+
+@Parameter(name="*", group="Columns of the log")
+@dataclass(frozen=True, kw_only=True)
+class LogOptions(_Options):
+    """Which columns of a log hold what."""
+
+    episode: str | None = None
+    """The column that tells episodes apart, if it is not 'episode'."""
+    time: str | None = None
+    """The numbers or dates that order an episode's rows, if not 't'."""
+    state: str | None = None
+    """The column, or comma-separated columns, that label the state, if not 'state'."""
+    features: str | None = None
+    """Numeric columns that describe the state: comma-separated names or globs, such as 'x*'."""
+    action: str | None = None
+    """The column of actions, if it is not 'action'."""
+    reward: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+    """The column of rewards, if it is not 'reward', or a number that every row earns."""
+    propensity: str | None = None
+    """The logging policy's probability of each action taken, if not 'propensity'."""
+    terminated: str | None = None
+    """The column that flags a step after which nothing follows, if it is not 'terminated'."""
+    truncated: str | None = None
+    """The column that flags a step after which the record stops, if it is not 'truncated'."""
+    next_state: str | None = None
+    """The state reached, if not 'next_state'. Without one, the episode's next row gives it."""
+    ends: Literal["terminated", "truncated"] | None = None
+    """Whether episodes that stop without a flag finished or were cut off."""
+    gaps: Literal["cut", "join"] | None = None
+    """Where a step counter skips a number, cut the episode there or join the two rows."""

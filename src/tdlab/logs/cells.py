@@ -1,0 +1,170 @@
+"""SQL that reads a column as labels, numbers, flags or times, and refuses a cell that is none."""
+
+import re
+from collections.abc import Sequence
+
+from tdlab.errors import InputError
+from tdlab.logs.database import Database, refuse
+from tdlab.logs.sources import Source
+
+_NO_NUMBER = "('', 'na', 'n/a', '#n/a', '<na>', 'nan', 'null', 'none')"
+_DATES = ["%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%d/%b/%Y", "%b/%d/%Y", "%d/%B/%Y", "%B/%d/%Y"]
+_CLOCKS = ["", "/%H/%M", "/%H/%M/%S", "/%H/%M/%S/%f", "/%I/%M/%p", "/%I/%M/%S/%p"]
+
+
+def canonical(text: str, decimal: str = ".") -> str:
+    """SQL for the label that `text` spells: 3.0 is 3 and TRUE is true, but 007 and 1.10 stay as typed."""
+    pointed = text if decimal == "." else rf"regexp_replace({text}, '^(-?\d+),(\d+)$', '\1.\2')"
+    whole = rf"regexp_replace({pointed}, '^(?:-?(0)|(-?[1-9]\d*))\.0+$', '\1\2')"
+    return f"""CASE WHEN contains({text}, '{decimal}') THEN {whole}
+        WHEN {text} IN ('True', 'TRUE', 'False', 'FALSE') THEN lower({text}) ELSE nullif({text}, '') END"""
+
+
+def label_order(label: str) -> str:
+    """SQL sort keys that put numbers first, by value, and then other labels."""
+    return f"try_cast({label} AS DOUBLE), {label}"
+
+
+class Cells:
+    """Expressions over the columns of one source, which are given by position."""
+
+    def __init__(
+        self,
+        database: Database,
+        source: Source,
+        decimal: str,
+        missing: Sequence[str],
+        time_format: str | None,
+    ) -> None:
+        self._database = database
+        self._source = source
+        self._time_format = time_format
+        self._names = database.bind([name or f"column{at + 1}" for at, name in enumerate(source.names)])
+        self.decimal = decimal
+        self._missing = ""
+        if missing:
+            spelled = f"SELECT trim(unnest({database.bind(list(missing))})) AS marker"
+            markers = database.run(f"SELECT marker, {canonical('marker')} FROM ({spelled})")
+            self._missing = database.bind([spelling for marker in markers for spelling in marker])
+
+    def is_integer(self, at: int) -> bool:
+        return bool(re.fullmatch(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT)", self._source.types[at]))
+
+    def is_number(self, at: int) -> bool:
+        return self.is_integer(at) or bool(re.fullmatch(r"FLOAT|DOUBLE|DECIMAL\S+\)", self._source.types[at]))
+
+    def label(self, columns: Sequence[int]) -> str:
+        """Several columns make one label, with | between its parts. It is blank if any part is."""
+        parts = [self._label(at) for at in columns]
+        if len(parts) == 1:
+            return parts[0]
+        return " || '|' || ".join(rf"replace(replace({part}, '\', '\\'), '|', '\|')" for part in parts)
+
+    def key(self, columns: Sequence[int]) -> str:
+        """What tells labels apart as `label` does, without spelling out integers."""
+        plain = len(columns) == 1 and self.is_integer(columns[0]) and not self._missing
+        return f"c{columns[0]}" if plain else self.label(columns)
+
+    def number(self, at: int) -> str:
+        if self.is_number(at) or self._source.types[at] == "BOOLEAN":
+            return self._unless_missing(at, f"c{at}::DOUBLE")
+        other_mark = "," if self.decimal == "." else "."
+        problem = f"is not a number. Correct it, or give --decimal {other_mark} or --missing if one applies."
+        text = f"lower({self._text(at)})"
+        spelled = f"""CASE WHEN c{at} IS NULL OR {text} IN {_NO_NUMBER} THEN 'nan'::DOUBLE
+            WHEN {text} IN ('true', 'false') THEN ({text} = 'true')::DOUBLE ELSE {self._refuse(at, problem)} END"""
+        return self._unless_missing(at, f"coalesce({self._parsed(at)}, {spelled})")
+
+    def flag(self, at: int) -> str:
+        """A blank flag is not set."""
+        if self._source.types[at] == "BOOLEAN":
+            return f"coalesce(c{at}, false)"
+        label = self._label(at)
+        problem = self._refuse(at, "is not a flag. Write true or false, yes or no, or 1 or 0.")
+        return f"coalesce(try_cast({label} AS BOOLEAN), if({label} IS NULL, false, {problem}))"
+
+    def time(self, at: int) -> tuple[str, bool]:
+        """A number that orders the rows, and whether the column holds numbers rather than dates."""
+        kind, text = self._source.types[at], self._text(at)
+        counts = self.is_number(at)
+        if counts:
+            time = f"c{at}::BIGINT" if self.is_integer(at) else f"c{at}::DOUBLE"
+        elif re.match("DATE|TIME|INTERVAL", kind):
+            time = f"epoch_ns(c{at})" if kind == "TIMESTAMP_NS" else f"epoch_us(c{at})"
+        elif self._time_format:
+            time = f"epoch_us(try_strptime({text}, {self._database.bind(self._time_format)}))"
+        else:
+            time, counts = self._spelled_time(at)
+        problem = (
+            "is not a time like the others. Use numbers or dates such as 2024-03-31, or give --time-format."
+        )
+        return f"if(isfinite({time}), {time}, {self._refuse(at, problem)})", counts
+
+    def _spelled_time(self, at: int) -> tuple[str, bool]:
+        text = self._text(at)
+        sample = f"SELECT {text}, {self._parsed(at)} FROM ({self._source.query}) LIMIT 1"
+        first, number = next(iter(self._database.run(sample)), ("", 0))
+        if number is not None or not first:
+            # Nanoseconds since 1970 have more digits than a float holds.
+            return (
+                f"try_cast({text} AS BIGINT)" if re.fullmatch(r"\d{16,}", first or "") else self._parsed(at)
+            ), True
+        if re.match(r"\d{4}[-/]\d\d?[-/]\d\d?(?!.*[AP]M)", first, re.IGNORECASE):
+            return f"epoch_us(try_cast({text} AS TIMESTAMPTZ))", False
+        if re.fullmatch(r"\d+:\d\d[:.\d]*", first):
+            return f"epoch_us(try_cast({text} AS INTERVAL))", False
+        return self._local_date(at), False
+
+    def _local_date(self, at: int) -> str:
+        """The reading that fits most dates. Where several fit, they must agree on the order."""
+        parts = "regexp_replace({}, '[-/.,: ]+', '/', 'g')".format
+        readings = [
+            f"epoch_us(try_strptime({parts('date')}, {[year + clock for year in years for clock in _CLOCKS]}))"
+            for years in ((date.replace("%Y", "%y"), date) for date in _DATES)
+        ]
+        dates = f"SELECT DISTINCT {self._text(at)} AS date FROM ({self._source.query})"
+        fits = ", ".join(f"(count({time}), hash(list(date ORDER BY {time}, date)))" for time in readings)
+        found = self._database.run(f"SELECT {fits} FROM ({dates})")[0]
+        most = max(count for count, _ in found)
+        # Two-digit years come last.
+        orders = {
+            order
+            for kind, (count, order) in zip(_DATES, found, strict=True)
+            if count == most and kind[1] != "Y"
+        }
+        if most and len(orders) > 1:
+            raise InputError(
+                f"{self._database.name}, column {self._source.names[at]!r}: the dates could be day first or "
+                "month first. Say which, such as --time-format %d/%m/%Y."
+            )
+        best = next(time for time, (count, _) in zip(readings, found, strict=True) if count == most)
+        return best.replace(parts("date"), parts(self._text(at)))
+
+    def _text(self, at: int) -> str:
+        return f"trim(c{at}::VARCHAR)"
+
+    def _parsed(self, at: int) -> str:
+        text = f"c{at}::VARCHAR"
+        # Where the comma is the decimal mark, a point may mark thousands, so it makes the cell unreadable.
+        return f"try_cast({text if self.decimal == '.' else f'''translate({text}, ',.', '.?')'''} AS DOUBLE)"
+
+    def _spelling(self, at: int) -> str:
+        if self.is_integer(at):
+            return f"c{at}::VARCHAR"
+        if self.is_number(at):
+            return f"if(isnan(c{at}), NULL, {canonical(f'c{at}::VARCHAR')})"
+        return canonical(self._text(at), self.decimal)
+
+    def _label(self, at: int) -> str:
+        return self._unless_missing(at, self._spelling(at))
+
+    def _unless_missing(self, at: int, value: str) -> str:
+        return (
+            f"if(list_contains({self._missing}, {self._spelling(at)}), NULL, {value})"
+            if self._missing
+            else value
+        )
+
+    def _refuse(self, at: int, problem: str) -> str:
+        cell = f"coalesce('''' || left({self._text(at)}, 60) || '''', 'a blank')"
+        return refuse("row", f"', column ''' || {self._names}[{at + 1}] || ''''", f"{cell} || ' {problem}'")

@@ -1,0 +1,91 @@
+"""How a text table is laid out, judged from its first lines: separator, title, header and decimal mark."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from tdlab.errors import InputError
+
+SPACED_CELL = r'"[^"]*"|\S+'
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_VALUE = re.compile(r"[-+]?[.,]?\d[-+\d.,:/ eTZ]*|true|false|nan?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """The layout of a text table.
+
+    Attributes:
+        separator: One character; a space stands for any run of white space.
+        skip: The number of lines above the first row of data.
+        width: The number of cells in a line, counting stray empty ones at its end.
+        names: The header's cells, which are empty if there is no header.
+        decimal: The decimal mark.
+    """
+
+    separator: str
+    skip: int
+    width: int
+    names: list[str]
+    decimal: str
+
+
+def find_dialect(lines: list[str], separator: str | None, header: bool | None) -> Dialect:
+    """The layout of the table that starts with `lines`, not all of which are blank."""
+    separator = _SEPARATOR_NAMES.get(separator, separator) if separator else _find_separator(lines)
+    if len(separator) != 1:
+        raise InputError(f"The separator is {separator!r}, but it must be one character, tab or space.")
+    rows = {end: cells for end, cells in _split(lines, separator).items() if _span(cells)}
+    usual = _commonest([_span(cells) for cells in rows.values()] or [0])
+    # A title or a note above the table fills few of its columns.
+    top = next((end for end, cells in rows.items() if len(cells) >= usual and 2 * _span(cells) > usual), 0)
+    body = [cells for end, cells in rows.items() if end >= top] or [[]]
+    first = [cell.strip() for cell in body[0]]
+    if header is None:
+        header = first[:1] == [""] or not all(_VALUE.fullmatch(cell) for cell in first if cell)
+    filled = min(len(first), max(map(_span, body)))
+    names = first[:filled] if header else [""] * filled
+    return Dialect(separator, top if header else top - 1, len(first), names, _find_decimal(body, separator))
+
+
+def _split(lines: list[str], separator: str) -> dict[int, list[str]]:
+    """The cells of each row, by the number of the line on which it ends."""
+    if separator == " ":
+        rows = ([cell.strip('"') for cell in re.findall(SPACED_CELL, line)] for line in lines)
+        return dict(enumerate(rows, 1))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return {reader.line_num: cells for cells in reader}
+
+
+def _find_separator(lines: list[str]) -> str:
+    """The separator that cuts most lines into the same number of cells."""
+    lines = [line for line in lines if line.strip()]
+
+    def agreement(separator: str) -> float:
+        widths = [len(cells) for cells in _split(lines, separator).values()]
+        usual = _commonest(widths)
+        return widths.count(usual) / len(widths) if usual > 1 else 0.0
+
+    # Commas and spaces also occur inside cells, so they lose ties.
+    best = max("\t;|,", key=agreement)
+    if agreement(best) < 1 and agreement(" ") == 1:
+        return " "
+    return best if agreement(best) else ","
+
+
+def _find_decimal(rows: list[list[str]], separator: str) -> str:
+    """A comma only if no number has a point, and some number's comma can't be marking thousands."""
+    numbers = [cell for row in rows for cell in row if re.fullmatch(r" *[-+]?\d+[.,]\d+(?i:e.\d+)? *", cell)]
+    if separator == "," or any("." in number for number in numbers):
+        return "."
+    return "." if all(re.fullmatch(r" *[-+]?[1-9]\d{0,2},\d{3} *", number) for number in numbers) else ","
+
+
+def _span(cells: list[str]) -> int:
+    """The number of cells up to the last one that holds anything."""
+    return next((at for at in range(len(cells), 0, -1) if cells[at - 1].strip(",; \t")), 0)
+
+
+def _commonest(counts: list[int]) -> int:
+    return max(Counter(counts).items(), key=lambda item: (item[1], item[0]))[0]

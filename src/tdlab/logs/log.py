@@ -1,0 +1,154 @@
+"""A log of experience, one row a step."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tdlab.arrays import Integers
+from tdlab.errors import InputError
+from tdlab.logs.linking import Linker
+from tdlab.logs.ordering import OrderedRows
+from tdlab.logs.roles import find_roles
+from tdlab.logs.steps import Spool, Steps
+from tdlab.logs.table import Names, read_table
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Log:
+    """A log that has been read and checked.
+
+    Attributes:
+        name: What messages call the log.
+        rows: The number of rows read.
+        transitions: The number of rows that are usable steps.
+        episodes: The number of episodes with a usable step.
+        dropped: The other rows' numbers, by reason.
+        state_columns: The columns that make up a state's label, if any.
+        feature_columns: The numeric columns that describe a state, if any.
+        action_column: The column of actions, if any.
+        states: Every state's label: numbers by value, and then text.
+        actions: Every action's label, likewise.
+        visits: The number of steps taken from each state.
+        has_propensities: Whether the logging policy's probabilities were logged.
+    """
+
+    name: str
+    rows: int
+    transitions: int
+    episodes: int
+    dropped: dict[str, Integers]
+    state_columns: tuple[str, ...]
+    feature_columns: tuple[str, ...]
+    action_column: str | None
+    states: tuple[str, ...]
+    actions: tuple[str, ...]
+    visits: Integers
+    has_propensities: bool
+    _spool: Spool = field(kw_only=True)
+
+    def __repr__(self) -> str:
+        return f"Log({self.name!r}, {self.transitions:,} transitions in {self.episodes:,} episodes)"
+
+    def batches(self) -> Iterator[Steps]:
+        """The steps in order. A batch ends with an episode, unless that episode alone is too long for one."""
+        return iter(self._spool)
+
+
+def read_log(
+    source: Any,
+    *,
+    episode: Names | None = None,
+    time: str | None = None,
+    state: Names | None = None,
+    features: Names | None = None,
+    action: str | None = None,
+    reward: str | float | None = None,
+    propensity: str | None = None,
+    terminated: str | None = None,
+    truncated: str | None = None,
+    next_state: Names | None = None,
+    ends: str | None = None,
+    gaps: str | None = None,
+    **table_options: Any,
+) -> Log:
+    """Read a log whose rows may come in any order.
+
+    Each keyword from `episode` to `next_state` names a column. Left out, it is the column of the keyword's
+    own name (`t` for time), if there is one.
+
+    Args:
+        source: A file or a data frame, as for `read_table`, which also takes `table_options`.
+        episode: Tells episodes apart. Without it, a flag ends one episode and the next row starts another.
+        time: Numbers or dates that order an episode's rows. Without it, they are in the table's order.
+        state: One or several columns that label the state.
+        features: Numeric columns that describe the state: a list, or comma-separated names and globs.
+        action: The action's label.
+        reward: A column, or a number that every row earns.
+        propensity: The logging policy's probability of the action.
+        terminated: Flags a step after which nothing follows.
+        truncated: Flags a step after which the record stops.
+        next_state: The state reached. Without it, the episode's next row gives it.
+        ends: How episodes that stop without a flag ended: "terminated" or "truncated". It must be given if
+            there is no column of flags; otherwise such episodes were cut off.
+        gaps: Where a step counter skips a number, "cut" the episode there or "join" the two rows.
+    """
+    _require_choice("ends", ends, "terminated", "truncated")
+    _require_choice("gaps", gaps, "cut", "join")
+    table = read_table(source, **table_options)
+    named = {
+        "episode": episode,
+        "time": time,
+        "state": state,
+        "features": features,
+        "action": action,
+        "propensity": propensity,
+        "terminated": terminated,
+        "truncated": truncated,
+        "next_state": next_state,
+    }
+    roles = find_roles(table, named, reward)
+    if roles.one_step:
+        ends = "terminated"
+    elif ends is None and "terminated" not in roles and "truncated" not in roles:
+        raise InputError(
+            f"{table.name} has no column 'terminated' or 'truncated' to say how episodes end. Name one with "
+            "--terminated, or give --ends terminated if they all finished or --ends truncated if they were cut off."
+        )
+    rows = OrderedRows(table, roles)
+    if not rows.count:
+        raise InputError(f"{table.name} has no rows, so the log is empty. Give a log with one row a step.")
+
+    linker, spool = Linker(table, roles, rows, ends, gaps), Spool()
+    transitions, visits = 0, np.zeros(len(rows.labels["states"]), dtype=np.int64)
+    for steps in linker.batches():
+        spool.append(steps)
+        transitions += len(steps)
+        if steps.state is not None:
+            visits += np.bincount(steps.state, minlength=len(visits))
+    if not transitions:
+        raise InputError(
+            f"{table.name} has no usable step: no row is terminal or has a successor. Check --episode, add a "
+            "next_state column, or give --ends terminated if the episodes finished."
+        )
+    return Log(
+        name=table.name,
+        rows=rows.count,
+        transitions=transitions,
+        episodes=linker.episodes,
+        dropped=linker.dropped,
+        state_columns=tuple(table.columns[at] for at in roles["state"]),
+        feature_columns=tuple(table.columns[at] for at in roles["features"]),
+        action_column=next((table.columns[at] for at in roles["action"]), None),
+        states=rows.labels["states"],
+        actions=rows.labels["actions"],
+        visits=visits,
+        has_propensities="propensity" in roles,
+        _spool=spool,
+    )
+
+
+def _require_choice(name: str, value: str | None, *choices: str) -> None:
+    if value is not None and value not in choices:
+        raise InputError(f"{name} is {value!r}, but it must be {' or '.join(map(repr, choices))}.")

@@ -1,0 +1,175 @@
+"""Files and data frames as SQL. Text is never given a guessed type."""
+
+import csv
+import glob
+import gzip
+import itertools
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from tdlab.errors import InputError
+from tdlab.logs import limits
+from tdlab.logs.database import NOT_UTF8, Database, refuse
+from tdlab.logs.dialect import SPACED_CELL, Dialect, find_dialect
+
+_SAMPLE_LINES = 100
+_PARQUET = {".parquet", ".pq", ".parq"}
+_JSON = {".jsonl", ".ndjson", ".json"}
+_SPREADSHEETS = {".xlsx", ".xls", ".ods"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """A query whose columns are `row`, which counts rows of data from 1, and `c0`, `c1` and so on."""
+
+    query: str
+    names: list[str]
+    types: list[str]
+    decimal: str = "."
+    untyped: bool = False
+
+
+def source_name(source: Any) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else "the data frame"
+
+
+def open_source(
+    database: Database, source: Any, separator: str | None, encoding: str, header: bool | None
+) -> Source:
+    if not isinstance(source, str | os.PathLike):
+        return _frame(database, source)
+    files = _files(Path(source).expanduser())
+    suffix = Path(files[0].name.lower().removesuffix(".gz")).suffix
+    if suffix in _PARQUET:
+        return _parquet(database, files, partitioned=not Path(source).is_file())
+    if suffix in _SPREADSHEETS:
+        raise InputError(f"{database.name} is a spreadsheet. Save it as CSV.")
+    try:
+        if suffix in _JSON:
+            return _json(database, [_as_utf8(database, file, encoding) for file in files])
+        if len(files) > 1:
+            raise InputError(f"{database.name} is several files. Give one, or use Parquet or JSON Lines.")
+        return _text(database, _as_utf8(database, files[0], encoding), separator, header)
+    except UnicodeError:
+        raise InputError(f"{database.name} {NOT_UTF8}") from None
+    except (LookupError, EOFError, csv.Error, gzip.BadGzipFile) as error:
+        raise InputError(f"Can't read {database.name}: {error}. Check the file and --encoding.") from None
+
+
+def _files(path: Path) -> list[Path]:
+    if path.is_dir():
+        # Spark and its like keep their own records under names that start with _ or a dot.
+        found = [
+            file
+            for file in path.rglob("*")
+            if file.suffix in _PARQUET and not any(part[0] in "._" for part in file.relative_to(path).parts)
+        ]
+        if not found:
+            raise InputError(f"The folder {path} holds no Parquet files. Name a file instead.")
+    else:
+        found = [path] if path.exists() else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        if not found:
+            raise InputError(f"There is no file {path}. Check its name and folder.")
+    return sorted(found, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
+
+
+def _bind_files(database: Database, files: list[Path]) -> str:
+    return database.bind([glob.escape(str(file.absolute())) for file in files])
+
+
+def _open(file: Path, encoding: str) -> IO[str]:
+    return gzip.open(file, "rt", encoding=encoding) if file.suffix == ".gz" else file.open(encoding=encoding)
+
+
+def _as_utf8(database: Database, file: Path, encoding: str) -> Path:
+    """A copy with plain line ends and no byte-order mark, which can be read twice even if `file` is a pipe."""
+    copy = database.folder / f"{len(list(database.folder.iterdir()))}.txt"
+    with _open(file, encoding) as text, copy.open("w", encoding="utf-8", newline="") as plain:
+        plain.write(text.read(1).removeprefix("\ufeff"))
+        shutil.copyfileobj(text, plain)
+    return copy
+
+
+def _numbered(scan: str, count: int) -> str:
+    names = ", ".join(f"c{at}" for at in range(count))
+    return f"SELECT row_number() OVER () AS row, {names} FROM {scan} AS scanned({names})"
+
+
+def _typed(database: Database, scan: str, untyped: bool = False) -> Source:
+    described = database.run(f"DESCRIBE FROM {scan}")
+    names, types = [column[0] for column in described], [column[1] for column in described]
+    return Source(_numbered(scan, len(names)), names, types, untyped=untyped)
+
+
+def _parquet(database: Database, files: list[Path], partitioned: bool = False) -> Source:
+    options = f"union_by_name = true, hive_partitioning = {partitioned}, hive_types_autocast = false"
+    return _typed(database, f"read_parquet({_bind_files(database, files)}, {options})")
+
+
+def _json(database: Database, files: list[Path]) -> Source:
+    paths = _bind_files(database, files)
+    whole = (
+        "sample_size = -1, union_by_name = true, map_inference_threshold = -1, field_appearance_threshold = 0"
+    )
+    names = _typed(database, f"read_json({paths}, records = true, maximum_depth = 2, {whole})").names
+    columns = database.bind(dict.fromkeys(names, "VARCHAR"))
+    return _typed(database, f"read_json({paths}, records = true, columns = {columns})", untyped=True)
+
+
+def _frame(database: Database, frame: Any) -> Source:
+    library = {kind.__module__.partition(".")[0] for kind in type(frame).__mro__}
+    if "polars" in library and hasattr(frame, "lazy"):
+        # DuckDB's own way into Polars needs PyArrow.
+        file = database.folder / "frame.parquet"
+        frame.lazy().sink_parquet(file)
+        return _parquet(database, [file])
+    if "pandas" not in library or not hasattr(frame, "columns"):
+        raise InputError(
+            f"Can't read a {type(frame).__name__}. Give a path, or a pandas or Polars data frame."
+        )
+    if indexed := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+        frame = frame.reset_index(indexed)
+    # DuckDB would guess the type of a column of objects from a sample.
+    frame = frame.astype({name: "string" for name, dtype in frame.dtypes.items() if dtype == "object"})
+    database.attempt(lambda: database.connection.register("frame", frame))
+    return _typed(database, "frame")
+
+
+def _text(database: Database, file: Path, separator: str | None, header: bool | None) -> Source:
+    with file.open(encoding="utf-8") as text:
+        lines = list(itertools.islice(text, _SAMPLE_LINES))
+    if any("\0" in line for line in lines):
+        raise UnicodeError
+    if not any(line.strip(",; \t\n") for line in lines):
+        raise InputError(f"{database.name} is empty. Give a table with a header and rows.")
+    dialect = find_dialect(lines, separator, header)
+    limits.require_within(database.name, "columns", dialect.width, "Keep only the columns that you need.")
+    count = len(dialect.names)
+    filled = " OR ".join(f"trim(c{at}) <> ''" for at in range(count))
+    query = f"FROM ({_cells(database, file, dialect)}) WHERE {filled}"
+    return Source(query, dialect.names, ["VARCHAR"] * count, dialect.decimal, untyped=True)
+
+
+def _cells(database: Database, file: Path, dialect: Dialect) -> str:
+    def scan(separator: str, quote: str, width: int) -> str:
+        columns = ", ".join(f"c{at}: 'VARCHAR'" for at in range(width))
+        return f"""read_csv({_bind_files(database, [file])}, auto_detect = false, header = false,
+            skip = {dialect.skip}, delim = {database.bind(separator)}, quote = '{quote}', escape = '{quote}',
+            columns = {{{columns}}}, null_padding = true, parallel = false)"""
+
+    if dialect.separator != " ":
+        return _numbered(scan(dialect.separator, '"', dialect.width), len(dialect.names))
+    lines = _numbered(scan("\x1f", "", 1), 1)
+    uneven = refuse(
+        "row", "''", f"concat(len(cells), ' cells, not {dialect.width}. Fill in or remove the row.')"
+    )
+    split = f"SELECT row, regexp_extract_all(c0, '{SPACED_CELL}') AS cells FROM ({lines})"
+    checked = (
+        f"SELECT row, if(len(cells) NOT IN (0, {dialect.width}), {uneven}, cells) AS cells FROM ({split})"
+    )
+    cells = ", ".join(f"trim(cells[{at + 1}], '\"') AS c{at}" for at in range(len(dialect.names)))
+    return f"SELECT row, {cells} FROM ({checked})"

@@ -1,0 +1,83 @@
+"""A batch of a log's transitions, and a place to keep any number of batches."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tdlab.arrays import Flags, Floats, Integers
+from tdlab.logs.database import Columns, scratch_folder
+
+_BYTES_IN_MEMORY = 128 << 20
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Steps:
+    """Transitions in order of episode and time. The arrays are read-only, and None if the log lacks them.
+
+    Attributes:
+        row: The row of the source, counting rows of data from 1.
+        episode: The episode, counting from 0.
+        first: Whether the step starts its episode.
+        reward: The reward.
+        terminated: Whether nothing follows the step. Its successor is then its own state, as a placeholder.
+        truncated: Whether the record breaks off after the step.
+        state: An index into `Log.states`.
+        next_state: Likewise for the successor.
+        features: (n, k) values of `Log.feature_columns`.
+        next_features: Likewise for the successor.
+        action: An index into `Log.actions`.
+        propensity: The logging policy's probability of the action.
+    """
+
+    row: Integers
+    episode: Integers
+    first: Flags
+    reward: Floats
+    terminated: Flags
+    truncated: Flags
+    state: Integers | None = None
+    next_state: Integers | None = None
+    features: Floats | None = None
+    next_features: Floats | None = None
+    action: Integers | None = None
+    propensity: Floats | None = None
+
+    def __post_init__(self) -> None:
+        for array in self.arrays().values():
+            array.flags.writeable = False
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def arrays(self) -> Columns:
+        return {name: array for name, array in vars(self).items() if array is not None}
+
+
+class Spool:
+    """Batches in order: the first in memory, and the rest in a temporary folder."""
+
+    def __init__(self) -> None:
+        self._batches: list[Steps | Path] = []
+        self._bytes = 0
+        self._folder: Path | None = None
+
+    def append(self, steps: Steps) -> None:
+        self._bytes += sum(array.nbytes for array in steps.arrays().values())
+        if self._bytes <= _BYTES_IN_MEMORY:
+            self._batches.append(steps)
+            return
+        self._folder = self._folder or scratch_folder(self)
+        file = self._folder / f"{len(self._batches)}.npz"
+        np.savez(file, allow_pickle=False, **steps.arrays())
+        self._batches.append(file)
+
+    def __iter__(self) -> Iterator[Steps]:
+        for batch in self._batches:
+            yield batch if isinstance(batch, Steps) else _load(batch)
+
+
+def _load(file: Path) -> Steps:
+    with np.load(file, allow_pickle=False) as arrays:
+        return Steps(**arrays)

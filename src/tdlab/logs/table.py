@@ -1,0 +1,147 @@
+"""The one reader of tables."""
+
+import fnmatch
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tdlab.arrays import Floats
+from tdlab.errors import InputError
+from tdlab.files import PathLike
+from tdlab.logs import limits
+from tdlab.logs.cells import Cells
+from tdlab.logs.database import Columns, Database
+from tdlab.logs.sources import Source, open_source, source_name
+from tdlab.logs.writing import write_with_column
+
+Names: TypeAlias = str | Sequence[str]
+
+
+def read_table(
+    source: Any,
+    *,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str = "utf-8",
+    missing: str | float | Sequence[str | float] = (),
+    header: bool | None = None,
+    time_format: str | None = None,
+) -> "Table":
+    """Open a table. Its rows are read when they are asked for.
+
+    Args:
+        source: A CSV, TSV or JSON Lines file; a Parquet file, folder or glob; or a pandas or Polars frame.
+        separator: One character, "tab" or "space". Found from the first lines if left out.
+        decimal: "." or ",". Found from the first lines if left out.
+        encoding: The encoding of a text file, which is never guessed.
+        missing: Cells that stand for no value, such as -200.
+        header: Whether a row names the columns. Without one they are column1, column2 and so on.
+        time_format: How dates are spelled, such as "%d/%m/%Y", where the dates themselves don't show it.
+    """
+    if decimal not in (None, ".", ","):
+        raise InputError(f"The decimal mark is {decimal!r}, but it must be '.' or ','.")
+    markers = [missing] if isinstance(missing, str | int | float) else missing
+    database = Database(source_name(source))
+    opened = open_source(database, source, separator, encoding, header)
+    cells = Cells(database, opened, decimal or opened.decimal, list(map(str, markers)), time_format)
+    return Table(database, opened, cells)
+
+
+def listing(names: Sequence[str], most: int = 12) -> str:
+    shown = ", ".join(repr(name[:40]) for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def stacked(columns: Columns, prefix: str, count: int, rows: int) -> Floats:
+    """The columns `prefix`0, `prefix`1 and so on as one matrix."""
+    matrix = np.array([columns.pop(f"{prefix}{at}") for at in range(count)]).reshape(count, rows)
+    return np.ascontiguousarray(matrix.T)
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+class Table:
+    """Named columns, from a file or a data frame.
+
+    Attributes:
+        name: What messages call the table.
+        columns: The names of its columns. One that has none goes by its position, as column1 does.
+    """
+
+    def __init__(self, database: Database, source: Source, cells: Cells) -> None:
+        self.name = database.name
+        self.columns = tuple(name or f"column{at + 1}" for at, name in enumerate(source.names))
+        self.database = database
+        self.source = source
+        self.cells = cells
+        self._staged = 0
+        self._positions: dict[str, list[int]] = {}
+        for at, name in enumerate(self.columns):
+            self._positions.setdefault(_folded(name), []).append(at)
+
+    def __repr__(self) -> str:
+        return f"Table({self.name!r}, columns {listing(self.columns)})"
+
+    def __contains__(self, name: str) -> bool:
+        """Whether a column has this name, in any letter case."""
+        return _folded(name) in self._positions
+
+    def position(self, name: str) -> int:
+        alike = self._positions.get(_folded(name), [])
+        found = [at for at in alike if self.columns[at] == name] or alike
+        if not found:
+            raise InputError(f"{self.name} has no column {name!r}. Its columns are {listing(self.columns)}.")
+        if len(found) > 1:
+            raise InputError(f"{self.name} has {len(found)} columns named {name!r}. Rename all but one.")
+        return found[0]
+
+    def select(self, names: Names) -> list[int]:
+        """The positions of columns given as a list, or as comma-separated names and globs."""
+        if isinstance(names, str):
+            names = [names] if names in self else [name.strip() for name in names.split(",") if name.strip()]
+        return list(dict.fromkeys(at for name in names for at in self._matching(str(name))))
+
+    def batches(
+        self, labels: Names = (), numbers: Names = ()
+    ) -> Iterator[tuple[NDArray[np.object_], Floats]]:
+        """Yield, in the table's order, each row's label (None if blank) and its numbers (NaN if missing)."""
+        parts, numeric = self.select(labels), self.select(numbers)
+        expressions = {f"x{k}": self.cells.number(at) for k, at in enumerate(numeric)}
+        staged, rows = self.stage({"label": self.cells.label(parts) or "NULL::VARCHAR", **expressions})
+        size = limits.batch_rows(len(numeric) + 8)
+        for start in range(0, rows, size):
+            columns = self.fetch(staged, start, start + size)
+            yield columns["label"], stacked(columns, "x", len(numeric), len(columns["row"]))
+        self.database.run(f"DROP TABLE {staged}")
+
+    def write_with(self, name: str, values: ArrayLike, path: PathLike | None = None) -> None:
+        """Write the table with one more column, as CSV, TSV or Parquet, or as CSV on standard output."""
+        if name in self:
+            raise InputError(f"{self.name} already has a column {name!r}. Rename or remove that column.")
+        write_with_column(self.database, self.source, self.cells.decimal, name, values, path)
+
+    def stage(self, expressions: dict[str, str]) -> tuple[str, int]:
+        """Work out `expressions` for every row, into a database table. Return its name and length."""
+        self._staged += 1
+        name = f"staged{self._staged}"
+        columns = "".join(f", {expression} AS {alias}" for alias, expression in expressions.items())
+        query = f"CREATE TABLE {name} AS SELECT row{columns} FROM ({self.source.query})"
+        return name, self.database.run(query)[0][0]
+
+    def fetch(self, staged: str, start: int, stop: int) -> Columns:
+        return self.database.arrays(f"FROM {staged} WHERE rowid >= {start} AND rowid < {stop}")
+
+    def error(self, row: int, column: int | None, problem: str) -> InputError:
+        where = "" if column is None else f", column {self.columns[column]!r}"
+        return InputError(f"{self.name}, row {row}{where}: {problem}")
+
+    def _matching(self, pattern: str) -> list[int]:
+        if pattern in self:
+            return [self.position(pattern)]
+        matches = [name for name in self.columns if fnmatch.fnmatchcase(name.casefold(), pattern.casefold())]
+        return [self.position(name) for name in matches or [pattern]]
