@@ -17,7 +17,8 @@ def canonical(text: str, decimal: str = ".") -> str:
     pointed = text if decimal == "." else rf"regexp_replace({text}, '^(-?\d+),(\d+)$', '\1.\2')"
     whole = rf"regexp_replace({pointed}, '^(?:-?(0)|(-?[1-9]\d*))\.0+$', '\1\2')"
     return f"""CASE WHEN contains({text}, '{decimal}') THEN {whole}
-        WHEN {text} IN ('True', 'TRUE', 'False', 'FALSE') THEN lower({text}) ELSE nullif({text}, '') END"""
+        WHEN {text} IN ('True', 'TRUE', 'False', 'FALSE') THEN lower({text})
+        ELSE nullif(nfc_normalize({text}), '') END"""
 
 
 def label_order(label: str) -> str:
@@ -69,7 +70,7 @@ class Cells:
         if self.is_number(at) or self._source.types[at] == "BOOLEAN":
             return self._unless_missing(at, f"c{at}::DOUBLE")
         other_mark = "," if self.decimal == "." else "."
-        problem = f"is not a number. Correct it, or give --decimal {other_mark} or --missing if one applies."
+        problem = f'is not a number. Correct it, or give --decimal "{other_mark}" or --missing.'
         text = f"lower({self._text(at)})"
         spelled = f"""CASE WHEN c{at} IS NULL OR {text} IN {_NO_NUMBER} THEN 'nan'::DOUBLE
             WHEN {text} IN ('true', 'false') THEN ({text} = 'true')::DOUBLE ELSE {self._refuse(at, problem)} END"""
@@ -95,9 +96,7 @@ class Cells:
             time = f"epoch_us(try_strptime({text}, {self._database.bind(self._time_format)}))"
         else:
             time, counts = self._spelled_time(at)
-        problem = (
-            "is not a time like the others. Use numbers or dates such as 2024-03-31, or give --time-format."
-        )
+        problem = "is not a time like the others. Use numbers or dates (2024-03-31), or --time-format."
         return f"if(isfinite({time}), {time}, {self._refuse(at, problem)})", counts
 
     def _spelled_time(self, at: int) -> tuple[str, bool]:
@@ -119,14 +118,14 @@ class Cells:
         """The reading that fits most dates. Where several fit, they must agree on the order."""
         parts = "regexp_replace({}, '[-/.,: ]+', '/', 'g')".format
         readings = [
-            f"epoch_us(try_strptime({parts('date')}, {[year + clock for year in years for clock in _CLOCKS]}))"
-            for years in ((date.replace("%Y", "%y"), date) for date in _DATES)
+            f"epoch_us(try_strptime({parts('date')}, {[day + clock for day in days for clock in _CLOCKS]}))"
+            for days in ((date.replace("%Y", "%y"), date) for date in _DATES)
         ]
         dates = f"SELECT DISTINCT {self._text(at)} AS date FROM ({self._source.query})"
         fits = ", ".join(f"(count({time}), hash(list(date ORDER BY {time}, date)))" for time in readings)
         found = self._database.run(f"SELECT {fits} FROM ({dates})")[0]
         most = max(count for count, _ in found)
-        # Two-digit years come last.
+        # A year-first reading of 01/02/24 is too rare to make it ambiguous.
         orders = {
             order
             for kind, (count, order) in zip(_DATES, found, strict=True)

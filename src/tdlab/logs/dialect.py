@@ -55,7 +55,7 @@ def _split(lines: list[str], separator: str) -> dict[int, list[str]]:
         rows = ([cell.strip('"') for cell in re.findall(SPACED_CELL, line)] for line in lines)
         return dict(enumerate(rows, 1))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return {reader.line_num: cells for cells in reader}
+    return {reader.line_num: cells for cells in reader}  # noqa: B035
 
 
 def _find_separator(lines: list[str]) -> str:

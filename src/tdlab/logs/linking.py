@@ -1,4 +1,4 @@
-"""Join a log's ordered rows into transitions: where episodes end, what follows what, and what is left over."""
+"""Join a log's ordered rows into transitions: where episodes end, what follows what, what is left over."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ _Array = TypeVar("_Array", bound=NDArray[Any])
 
 def _next(array: _Array) -> _Array:
     """Each row's follower. The last row gets the first, which its callers mask."""
-    return np.roll(array, -1, axis=0)  # type: ignore[return-value]
+    return np.roll(array, -1, axis=0)  # type: ignore[no-any-return]
 
 
 def _previous(flags: Flags, fill: bool = False) -> Flags:
@@ -181,12 +181,12 @@ class Linker:
             self._watch_gaps(window, followed & ~window.terminated)
 
     def _watch_gaps(self, window: Window, joined: Flags) -> None:
-        """Time counts steps, and so a jump in it is a missing row, if it goes up by 1 at least half the time."""
+        """A jump in time is a missing row if time counts steps: it goes up by 1 at least half the time."""
         time, gaps = window.columns["time"], window.gap & joined
         self._unit_steps_over_gaps += 2 * int((joined & (_next(time) - time == 1)).sum()) - int(joined.sum())
         problem = (
-            "time jumps from here to row {next}, as if a step were missing. Restore it, or give --gaps cut to "
-            "leave out the jump, or --gaps join if the two rows are neighbours."
+            "time jumps from here to row {next}, as if a step were missing. Restore it, or give --gaps "
+            "cut to leave out the jump, or --gaps join if the two rows are neighbours."
         )
         self._first_gap = self._first_gap or self._error(window, gaps, "time", problem)
 

@@ -114,7 +114,7 @@ def read_log(
     elif ends is None and "terminated" not in roles and "truncated" not in roles:
         raise InputError(
             f"{table.name} has no column 'terminated' or 'truncated' to say how episodes end. Name one with "
-            "--terminated, or give --ends terminated if they all finished or --ends truncated if they were cut off."
+            "--terminated, or give --ends terminated (they finished) or --ends truncated (were cut off)."
         )
     rows = OrderedRows(table, roles)
     if not rows.count:

@@ -145,9 +145,10 @@ class _Entries:
             # A pivot table leaves blank the actions that a state never takes.
             block[np.isnan(block)] = 0
             self._require_probabilities(block, rows, columns)
-            block_entries = sparse.coo_array(block)
-            blocks.append(block_entries)
-            self._refuse(~block.any(axis=1), None, "the probabilities sum to 0, not 1. Fill them in.", rows)
+            blocks.append(sparse.coo_array(block))
+            self._refuse(
+                block.sum(axis=1) == 0, None, "the probabilities sum to 0, not 1. Fill them in.", rows
+            )
         entries = sparse.coo_array(sparse.vstack(blocks))
         self.row, self.state = self.row[entries.row], self.state[entries.row]
         self.action, self.probability = entries.col, entries.data
@@ -201,8 +202,8 @@ def _state_columns(table: Table, log: Log) -> list[int]:
         if table.source.names[0] == "" and any(table.source.names):
             return [0]  # A data frame's index, saved without a name.
     raise InputError(
-        f"{table.name} must give the state in {listing(log.state_columns)}, as {log.name} does. Its columns are "
-        f"{listing(table.columns)}."
+        f"{table.name} must give the state in {listing(log.state_columns)}, as {log.name} does. "
+        f"Its columns are {listing(table.columns)}."
     )
 
 

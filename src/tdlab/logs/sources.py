@@ -86,7 +86,7 @@ def _open(file: Path, encoding: str) -> IO[str]:
 
 
 def _as_utf8(database: Database, file: Path, encoding: str) -> Path:
-    """A copy with plain line ends and no byte-order mark, which can be read twice even if `file` is a pipe."""
+    """A copy with plain line ends and no byte-order mark, which can be reread even if `file` is a pipe."""
     copy = database.folder / f"{len(list(database.folder.iterdir()))}.txt"
     with _open(file, encoding) as text, copy.open("w", encoding="utf-8", newline="") as plain:
         plain.write(text.read(1).removeprefix("\ufeff"))

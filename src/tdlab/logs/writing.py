@@ -94,5 +94,6 @@ def _write_parquet(database: Database, source: Source, rows: str, name: str, fil
 def _lossless_type(cell: str) -> str:
     """SQL for the type that every cell of a text column fits. Codes such as 007 and long ids stay text."""
     return rf"""CASE WHEN bool_and(regexp_full_match({cell}, '-?(0|[1-9]\d{{0,17}})')) THEN 'BIGINT'
-        WHEN bool_and(regexp_full_match({cell}, '-?(0|[1-9]\d{{0,14}})(\.\d+)?([eE][-+]?\d\d?)?')) THEN 'DOUBLE'
+        WHEN bool_and(regexp_full_match({cell}, '-?(0|[1-9]\d{{0,14}})(\.\d+)?([eE][-+]?\d\d?)?'))
+            THEN 'DOUBLE'
         WHEN bool_and(lower({cell}) IN ('true', 'false')) THEN 'BOOLEAN' ELSE 'VARCHAR' END"""
