@@ -73,7 +73,8 @@ class Cells:
         problem = f'is not a number. Correct it, or give --decimal "{other_mark}" or --missing.'
         text = f"lower({self._text(at)})"
         spelled = f"""CASE WHEN c{at} IS NULL OR {text} IN {_NO_NUMBER} THEN 'nan'::DOUBLE
-            WHEN {text} IN ('true', 'false') THEN ({text} = 'true')::DOUBLE ELSE {self._refuse(at, problem)} END"""
+            WHEN {text} IN ('true', 'false') THEN ({text} = 'true')::DOUBLE
+            ELSE {self._refuse(at, problem)} END"""
         return self._unless_missing(at, f"coalesce({self._parsed(at)}, {spelled})")
 
     def flag(self, at: int) -> str:
