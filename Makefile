@@ -1,10 +1,13 @@
 PYTHON ?= python3
-BIN := .venv/bin
+BIN := "$(CURDIR)"/.venv/bin
 
 .PHONY: demo test lint bench
 
 demo: .venv/installed
-	$(BIN)/python examples/demo.py
+	mkdir -p build/demo
+	cd build/demo && $(BIN)/python ../../examples/make_log.py
+	cd build/demo && $(BIN)/tdlab fit log.csv --policy policy.csv --discount 1 --out model.npz
+	cd build/demo && $(BIN)/tdlab predict model.npz policy.csv
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto

@@ -1,9 +1,8 @@
 from . import tasks as tasks
 from .errors import DivergenceError as DivergenceError
 from .errors import InputError as InputError
-from .logs import read_log as read_log
-from .tasks import Task as Task
-from .transitions import Transitions as Transitions
+from .fitting import ValueModel as ValueModel
+from .fitting import fit as fit
 from .learners import GTD2 as GTD2
 from .learners import LSTD as LSTD
 from .learners import TD as TD
@@ -12,8 +11,10 @@ from .learners import Decay as Decay
 from .learners import GradientMC as GradientMC
 from .learners import ProjectedBellmanDescent as ProjectedBellmanDescent
 from .learners import RecursiveLSTD as RecursiveLSTD
+from .learners import Relative as Relative
 from .learners import ResidualGradient as ResidualGradient
 from .learners import two_time_scales as two_time_scales
 from .loading import load as load
-from .fitting import fit as fit
-from .fitting import ValueModel as ValueModel
+from .logs import read_log as read_log
+from .tasks import Task as Task
+from .transitions import Transitions as Transitions

@@ -39,7 +39,7 @@ def open_archive(path: PathLike) -> Iterator[tuple[dict[str, Any], dict[str, Any
     with Path(path).open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as members:
-                if any(member.compress_type != zipfile.ZIP_STORED for member in members.zip.infolist()):
+                if any(member.compress_type != zipfile.ZIP_STORED for member in zipfile.ZipFile(file).infolist()):
                     raise ValueError("it is compressed")
                 description = json.loads(members["tdlab"].tobytes())
                 version = checks.count("format", description["format"])

@@ -66,7 +66,7 @@ def feature_matrix(name: str, values: Any) -> Matrix:
     The entries are not read: a pass to look for NaN costs as much as learning from them. Whoever
     multiplies by them notices a bad result, and then calls `require_finite` to name the entry.
     """
-    matrix = values if sparse.issparse(values) else float_array(name, values)
+    matrix: Any = values if sparse.issparse(values) else float_array(name, values)
     if matrix.ndim != 2 or matrix.shape[1] == 0:
         raise InputError(
             f"{name} must have a row for each step and a column for each feature, but its shape is "
@@ -87,17 +87,13 @@ def require_finite(name: str, matrix: Matrix) -> None:
 def _sparse_matrix(name: str, values: Any) -> Sparse:
     matrix: Sparse = values if isinstance(values, sparse.csr_array) else sparse.csr_array(values)
     if matrix.dtype not in (np.float32, np.float64):
-        matrix = sparse.csr_array(
-            (float_array(name, matrix.data), matrix.indices, matrix.indptr), matrix.shape
-        )
+        matrix = sparse.csr_array((float_array(name, matrix.data), matrix.indices, matrix.indptr), matrix.shape)
     # SciPy trusts these arrays and the kernels index with them. Seen as unsigned, a negative index is huge.
     starts, columns = matrix.indptr, matrix.indices.view(f"u{matrix.indices.itemsize}")
     if columns.size and columns.max() >= matrix.shape[1]:
         raise InputError(f"{name} has a column index outside 0 to {matrix.shape[1] - 1}. Check its shape.")
     if starts[0] != 0 or starts[-1] > min(columns.size, matrix.data.size) or (starts[1:] < starts[:-1]).any():
-        raise InputError(
-            f"{name} is not a valid CSR matrix: indptr must rise from 0 to the number of entries."
-        )
+        raise InputError(f"{name} is not a valid CSR matrix: indptr must rise from 0 to the number of entries.")
     return matrix
 
 

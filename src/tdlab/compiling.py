@@ -1,5 +1,6 @@
 """How tdlab compiles: serial kernels that release the GIL, cached on disk where there is a place to write."""
 
+import contextlib
 import functools
 import hashlib
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -18,13 +20,12 @@ _OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
 _NO_ALLOCATION = {"_nrt": False}
 
 
-def kernel(function: Function, signature: Any = None, cache: bool = True, **options: Any) -> Function:
+def kernel(function: Function) -> Function:
     """Compile a function that Python calls."""
-    options |= {"nogil": True, **_OPTIONS}
-    try:
-        return cast(Function, numba.njit(signature, cache=cache, **options)(function))
-    except RuntimeError:  # There is no writable cache folder.
-        return cast(Function, numba.njit(signature, **options)(function))
+    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # There is no writable cache folder.
+        compiled.enable_caching()
+    return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:
@@ -35,12 +36,25 @@ def inlined(function: Function) -> Function:
 def variant(function: Function, signature: Any, identity: str | None) -> Function:
     """Compile a closure, which `identity` tells from its siblings. With no identity it is not kept on disk.
 
-    Each variant gets cache files of its own. Numba would not notice an edit to a function that the closure
-    calls, and two processes that add different variants to one index can swap their code.
+    Each variant gets cache files of its own, named for its source too. Numba would not notice an edit to a
+    function that the closure calls, and two processes that add variants to one index can swap their code.
     """
     digest = hashlib.sha256(f"{identity} {signature} {_source_digest()}".encode())
     function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
-    return kernel(function, signature, cache=identity is not None, **_NO_ALLOCATION)
+    compiled = numba.njit(nogil=True, **_OPTIONS, **_NO_ALLOCATION)(function)
+    if identity is not None:
+        with contextlib.suppress(RuntimeError):
+            compiled._cache = _CacheByName(function)
+    compiled.compile(signature)
+    compiled.disable_compile()
+    return cast(Function, compiled)
+
+
+class _CacheByName(FunctionCache):  # type: ignore[misc]
+    """Numba's own key holds a pickle of the closure, which differs from one process to the next."""
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        return codegen.magic_tuple()
 
 
 def read_only(dtype: Any, dimensions: int = 1, layout: str = "A") -> Any:

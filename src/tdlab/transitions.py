@@ -48,17 +48,13 @@ class Transitions:
         self.next_features = checks.feature_matrix("next_features", next_features)
         self.rewards = checks.bounded_array("rewards", rewards)
         self._check_shapes()
-        self.discount = _spread(
-            "discount", checks.bounded_array("discount", discount, 0, 1), self.rewards.shape
-        )
+        self.discount = _spread("discount", checks.bounded_array("discount", discount, 0, 1), self.rewards.shape)
         self.ratios = self._by_row("ratios", 1.0 if ratios is None else ratios)
         self.interest = self._by_row("interest", 1.0 if interest is None else interest)
         self.terminated = self._flags("terminated", terminated)
         self.truncated = self._flags("truncated", truncated)
         self.target_probabilities = (
-            None
-            if target_probabilities is None
-            else self._by_row("target_probabilities", target_probabilities, 1)
+            None if target_probabilities is None else self._by_row("target_probabilities", target_probabilities, 1)
         )
 
     def __len__(self) -> int:
@@ -67,9 +63,7 @@ class Transitions:
     def __getitem__(self, rows: slice) -> Self:
         """A run of consecutive rows, as for `partial_fit`."""
         if not isinstance(rows, slice) or rows.step not in (None, 1):
-            raise InputError(
-                "Transitions are in time order, so take consecutive rows, such as data[100:200]."
-            )
+            raise InputError("Transitions are in time order, so take consecutive rows, such as data[100:200].")
         start, stop, _ = rows.indices(len(self))
         return self._with(**{name: _take(array, start, stop) for name, array in self.arrays().items()})
 
@@ -89,9 +83,7 @@ class Transitions:
         """One set of transitions for each column of `rewards`."""
         if self.rewards.ndim == 1:
             return [self]
-        wide = {
-            name: array for name, array in self.arrays().items() if array.ndim == 2 and "features" not in name
-        }
+        wide = {name: array for name, array in self.arrays().items() if array.ndim == 2 and "features" not in name}
         columns = range(self.rewards.shape[1])
         return [self._with(**{name: array[:, k] for name, array in wide.items()}) for k in columns]
 
@@ -101,8 +93,9 @@ class Transitions:
         truncated[-1] = True
         return self._with(truncated=truncated)
 
-    def mapped(self, matrix: Any) -> Self:
-        """The same rows, with each feature vector x replaced by x @ matrix."""
+    def scaled(self, factors: Floats) -> Self:
+        """The same rows, with each feature multiplied by its factor."""
+        matrix = sparse.diags_array(factors, format="csr")
         return self._with(features=self.features @ matrix, next_features=self.next_features @ matrix)
 
     @property

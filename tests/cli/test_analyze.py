@@ -23,9 +23,7 @@ def test_every_built_in_task_reports_a_solution_of_its_own_equations(name, capsy
     report = json.loads(capsys.readouterr().out)
     solutions = report["solutions"]
     assert np.array(report["A"]) @ solutions["fixed_point"]["weights"] == pytest.approx(report["b"])
-    assert np.array(report["projection"]) @ report["true_values"] == pytest.approx(
-        solutions["best"]["values"]
-    )
+    assert np.array(report["projection"]) @ report["true_values"] == pytest.approx(solutions["best"]["values"])
 
 
 def test_a_gymnasium_id(capsys):

@@ -47,9 +47,7 @@ def test_frames(saved, library):
 
 @pytest.mark.parametrize("flags", ["10", "01", "11"])
 def test_a_final_observation_is_no_step(saved, flags):
-    log = read_log(
-        saved(HEAD + f"1,0,0,x,1,1,0\n1,1,1,x,4,1,{flags[0]}\n1,2,2,,,,{flags[1]}\n2,0,0,x,0,1,1\n")
-    )
+    log = read_log(saved(HEAD + f"1,0,0,x,1,1,0\n1,1,1,x,4,1,{flags[0]}\n1,2,2,,,,{flags[1]}\n2,0,0,x,0,1,1\n"))
     assert column(log, "reward") == [1, 4, 0]
     assert column(log, "terminated") == [False, True, True]
 

@@ -24,9 +24,7 @@ def test_baird_matrices_and_initial_errors():
 
 def test_td_diverges_on_baird():
     task = td.tasks.baird()
-    assert task.expected_learning("td", 1000, 0.01).weights == approx(
-        [114.43372] * 6 + [6.85003, 335.00121], abs=5e-6
-    )
+    assert task.expected_learning("td", 1000, 0.01).weights == approx([114.43372] * 6 + [6.85003, 335.00121], abs=5e-6)
     with pytest.raises(td.DivergenceError, match="unstable"):
         task.expected_learning("td", 20_000, 0.01)
 
@@ -127,9 +125,7 @@ def test_the_wrong_values_have_less_error_of_the_wrong_kind():
     assert minimize(presplit.bellman_error, right).x == approx(wrong, abs=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("share", "error", "digit"), [(0.5, 0.00123, 1e-5), (0.7, 0.3162, 1e-4), (0.711, 9.6, 1e-3)]
-)
+@pytest.mark.parametrize(("share", "error", "digit"), [(0.5, 0.00123, 1e-5), (0.7, 0.3162, 1e-4), (0.711, 9.6, 1e-3)])
 def test_kolter(share, error, digit):
     task = td.tasks.kolter(share)
     assert task.true_values() == approx([1, 1.05])
@@ -139,9 +135,7 @@ def test_kolter(share, error, digit):
 def test_off_policy_error_is_not_bounded_by_the_best():
     task = td.tasks.kolter(0.7)
     assert root_error(task, task.best_weights()) == approx(0.00045, abs=5e-6)
-    assert task.value_error(task.fixed_point()) / task.value_error(task.best_weights()) == approx(
-        4.9e5, abs=5e3
-    )
+    assert task.value_error(task.fixed_point()) / task.value_error(task.best_weights()) == approx(4.9e5, abs=5e3)
 
 
 def test_kolter_has_no_fixed_point_at_its_pole():

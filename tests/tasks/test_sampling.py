@@ -57,7 +57,5 @@ def test_only_an_unfinished_last_row_is_truncated():
 def test_the_seed_alone_decides_the_run(problem):
     task = td.Task(**problem)
     compressed = td.Task(**problem | {"features": sparse.csr_array(problem["features"])})
-    assert_array_equal(
-        compressed.sample(200, seed=3).features.toarray()[:50], task.sample(50, seed=3).features
-    )
+    assert_array_equal(compressed.sample(200, seed=3).features.toarray()[:50], task.sample(50, seed=3).features)
     assert not np.array_equal(task.sample(50, seed=3).rewards, task.sample(50, seed=4).rewards)

@@ -12,9 +12,7 @@ def test_values_satisfy_the_environments_own_bellman_equation(name):
     task = td.Task.from_gymnasium(env, discount=0.9)
     values = task.true_values()
     backed_up = [
-        np.mean(
-            [sum(p * (r + 0.9 * (not end) * values[to]) for p, to, r, end in row) for row in rows.values()]
-        )
+        np.mean([sum(p * (r + 0.9 * (not end) * values[to]) for p, to, r, end in row) for row in rows.values()])
         for rows in env.unwrapped.P.values()
     ]
     assert_allclose(values, backed_up, atol=1e-10)

@@ -84,9 +84,7 @@ def _print_summary(task: str, report: "Analysis") -> None:
         print(f"On-policy, the fixed point's root value error is at most {bound:.5g}.")
     truth = {} if report.true_values is None else {"true": report.true_values}
     values = {**truth, **{name: solution.values for name, solution in solutions.items()}}
-    _print_columns(
-        "Values", "state", {"share": report.state_distribution, **values}, report.visited_states.tolist()
-    )
+    _print_columns("Values", "state", {"share": report.state_distribution, **values}, report.visited_states.tolist())
     _print_columns("Weights", "feature", {name: solution.weights for name, solution in solutions.items()})
 
 
@@ -109,9 +107,7 @@ def _by_column(matrix: "Floats") -> "dict[str, Floats]":
     return {str(index): column for index, column in enumerate(matrix.T)}
 
 
-def _print_columns(
-    title: str, heading: str, columns: "Mapping[str, Floats]", labels: Sequence[int] = ()
-) -> None:
+def _print_columns(title: str, heading: str, columns: "Mapping[str, Floats]", labels: Sequence[int] = ()) -> None:
     """Print vectors side by side: evenly spaced rows of long ones, and rounding error as zero."""
     import numpy as np
 

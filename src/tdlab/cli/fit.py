@@ -48,12 +48,23 @@ def fit(
 
     if out is not None:
         require_writable(out, inputs=(log, policy))
-    given = {"trace_decay": trace_decay, "step_size": step_size, "secondary_step_size": secondary_step_size, "ridge": ridge}
+    given = {
+        "trace_decay": trace_decay,
+        "step_size": step_size,
+        "secondary_step_size": secondary_step_size,
+        "ridge": ridge,
+    }
     settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     with progress_bar("Learning") as progress:
         steps = logs.read_log(log, **columns.keywords(), **spelling.keywords())
         result = fitting.fit(
-            steps, discount=discount, method=method, policy=policy, passes=passes, progress=progress, **settings
+            steps,
+            discount=discount,
+            method=method,
+            policy=policy,
+            passes=passes,
+            progress=progress,
+            **settings,
         )
     if out is not None:
         result.model.save(out)
@@ -103,6 +114,9 @@ def _report(result: "Fit") -> list[tuple[str, Any]]:
         lines.append(("Passes", f"{result.passes:,} ({'settled' if result.settled else 'not settled'})"))
     return [
         *lines,
-        ("Projected Bellman error", f"{result.projected_bellman_error:.3g} (shows convergence, not accuracy)"),
+        (
+            "Projected Bellman error",
+            f"{result.projected_bellman_error:.3g} (shows convergence, not accuracy)",
+        ),
         ("Mean start value", result.mean_start_value),
     ]

@@ -78,7 +78,10 @@ def _kernel(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., bool]:
         z = load(table, (pack, z_at, 0), zero)
         if change is not None:
             row, trace, update, age = change
-            x, next_x = load_first(features, (row, start), zero, count), load_first(next_features, (row, start), zero, count)
+            x, next_x = (
+                load_first(features, (row, start), zero, count),
+                load_first(next_features, (row, start), zero, count),
+            )
             if traced:
                 z = trace.gain * x + trace.decay * z
                 store(table, (pack, z_at, 0), z)
@@ -92,7 +95,10 @@ def _kernel(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., bool]:
             store(table, (pack, w_at, 0), w)
         prefetch(features, (t, start + ahead))
         prefetch(next_features, (t, start + ahead))
-        x, next_x = load_first(features, (t, start), zero, count), load_first(next_features, (t, start), zero, count)
+        x, next_x = (
+            load_first(features, (t, start), zero, count),
+            load_first(next_features, (t, start), zero, count),
+        )
         return _accumulate(sums, w, h, z, x, next_x, discount)
 
     @inlined

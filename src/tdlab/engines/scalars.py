@@ -12,8 +12,8 @@ from tdlab.engines.simd import is_absent
 from tdlab.rules import Dots, Move, Rule, Step, Trace, Update
 from tdlab.transitions import Transitions
 
-AUTOMATIC = -1.0
-"""Stands for a step size that is to come from the data."""
+AUTOMATIC = -math.inf
+"""Stands for the default step size. Any other negative one is minus a share of the largest stable step."""
 
 _GROWTH_LIMIT = 1e12
 
@@ -86,7 +86,7 @@ def rows_of(data: Transitions, step_sizes: Floats, secondary_step_sizes: Floats)
 
 
 @inlined
-def read_row(rows: Any, t: int) -> Row:
+def read_row(rows: Any, t: Any) -> Row:
     return Row(rows[0][t], rows[1][t], rows[2][t], rows[3][t], rows[4][t], rows[5][t], rows[6][t])
 
 
@@ -119,21 +119,25 @@ def plus(total: Any, coefficient: float, value: Any) -> Any:
 
 
 @inlined
-def derive_step_sizes(reach: float, tally: Tally, settings: Settings) -> tuple[float, float]:
-    """Step sizes α and β from the rows so far.
+def derive_step_sizes(row: Row, reach: float, tally: Tally, settings: Settings) -> tuple[float, float]:
+    """α and β, where they are to come from the rows so far.
 
-    A row's reach is about how far a unit step size would move its own prediction, per unit of error.
-    Σ reach / Σ reach² is the largest step that is stable in the mean square. α falls as t^-3/4 and β as
-    t^-1/2, once each feature has had time to be learnt. No step may overshoot its own target; that cap
-    binds ever less often as the steps fall, so it doesn't move the limit.
+    A row's reach is about how far a step size of 1 would move its own prediction, per unit of error.
+    Σ reach / Σ reach² is then the largest step that is stable in the mean square. By default α starts at a
+    quarter of that and falls as t^-3/4, and β at half and as t^-1/2, once each feature has had 100 rows.
+    No step may overshoot its own target; that cap binds ever less often as steps fall, so the limit stands.
     """
+    alpha, beta = row.step_size, row.secondary_step_size
     if reach == 0:
-        return 0.0, 0.0
+        return max(alpha, 0.0), max(beta, 0.0)
     stable = tally.reach_sum / tally.reach_square_sum
-    effective_rows = stable * tally.reach_sum
-    fade = math.sqrt(1 / (1 + effective_rows / (100 * settings.feature_count)))
-    secondary = 0.5 * fade * stable
-    return min(0.5 * secondary * math.sqrt(fade), 0.5 / reach), min(secondary, 1 / reach)
+    if alpha == AUTOMATIC or beta == AUTOMATIC:
+        effective_rows = stable * tally.reach_sum
+        fade = math.sqrt(1 / (1 + effective_rows / (100 * settings.feature_count)))
+        alpha = -0.25 * fade * math.sqrt(fade) if alpha == AUTOMATIC else alpha
+        beta = -0.5 * fade if beta == AUTOMATIC else beta
+    cap = 1 / reach
+    return alpha if alpha >= 0 else min(-alpha * stable, cap / 2), beta if beta >= 0 else min(-beta * stable, cap)
 
 
 @inlined
@@ -172,9 +176,7 @@ def scalar_step(plan: Plan) -> Callable[[Row, Dots, Tally, Settings], tuple[Trac
             reach_square_sum=plus(tally.reach_square_sum, reach, reach),
         )
         if automatic:
-            derived = derive_step_sizes(reach, tally, settings)
-            alpha = derived[0] if alpha == AUTOMATIC else alpha
-            beta = derived[1] if beta == AUTOMATIC else beta
+            alpha, beta = derive_step_sizes(row, reach, tally, settings)
 
         step = Step(*known, alpha, beta)
         trace = trace_of(step, dot)

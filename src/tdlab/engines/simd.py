@@ -25,7 +25,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Floats:
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     memory = np.zeros(size + PACK_BYTES, np.uint8)
     start = -memory.ctypes.data % PACK_BYTES
-    return memory[start : start + size].view(dtype).reshape(shape)
+    return np.frombuffer(memory, dtype, size // np.dtype(dtype).itemsize, start).reshape(shape)
 
 
 class _Pack(types.Type):  # type: ignore[misc]

@@ -58,7 +58,7 @@ class SparseEngine(Engine):
         self._live = np.empty(self.feature_count + 1 if plan.traced else 0, np.uint32)
         self._live[: len(live)] = live
         h_z = trace[live] @ self._table[live, plan.columns[1]]
-        self._pending = np.array(Pending(1, 1, 0, 0, 0, len(live), h_z, trace[live] @ trace[live]))
+        self._pending = np.array(Pending(1, 1, 0, 0, 0, len(live), float(h_z), float(trace[live] @ trace[live])))
 
     def learn(self, data: Transitions, rows: tuple[Any, ...]) -> bool:
         pair = [_csr_arrays(as_sparse(x)) for x in (data.features, data.next_features)]
@@ -87,7 +87,7 @@ def _csr_arrays(matrix: Sparse) -> tuple[Any, ...]:
 
 
 @inlined
-def _entries(matrix: Any, t: int) -> Any:
+def _entries(matrix: Any, t: Any) -> Any:
     """Row t of a CSR matrix: where its entries start and stop, and the arrays that hold them."""
     starts, columns, values = matrix
     return np.uint64(starts[t]), np.uint64(starts[t + np.uint64(1)]), columns, values
@@ -203,7 +203,14 @@ def _kernel(plan: Plan, *matrix_dtypes: tuple[Any, ...]) -> Callable[..., bool]:
             _scatter(table, by_column(table, to_w, to_h, age * to_w), x)
 
     def learn(
-        table: Any, live: Any, held: Any, saved: Any, settings: Settings, rows: Any, features: Any, next_features: Any
+        table: Any,
+        live: Any,
+        held: Any,
+        saved: Any,
+        settings: Settings,
+        rows: Any,
+        features: Any,
+        next_features: Any,
     ) -> bool:
         assert table.shape[1] == width  # Lets the compiler index rows with a shift.
         last, far = len(rows[0]) - 1, table.size > _CACHED_ENTRIES

@@ -42,8 +42,8 @@ class Encoding(ABC):
     def model(self, weights: Floats) -> ValueModel: ...
 
     @abstractmethod
-    def conditioning(self, moments: Moments) -> tuple[Sparse, Floats]:
-        """A change of features under which iterative methods settle sooner, and the new weights that predict 1."""
+    def conditioning(self, moments: Moments) -> tuple[Floats, Floats]:
+        """Factors for the features that help iterative methods settle, and the weights that predict 1."""
 
     def ratios(self, steps: Steps) -> Floats:
         if self.policy is None or steps.propensity is None:
@@ -53,7 +53,9 @@ class Encoding(ABC):
     def transitions(self) -> Iterator[Transitions]:
         for steps in self.log.batches():
             x, next_x = self.features(steps)
-            yield Transitions(x, steps.reward, next_x, self.discount, self.ratios(steps), steps.terminated, steps.truncated)
+            yield Transitions(
+                x, steps.reward, next_x, self.discount, self.ratios(steps), steps.terminated, steps.truncated
+            )
 
 
 class LabelEncoding(Encoding):
@@ -67,7 +69,8 @@ class LabelEncoding(Encoding):
         super().__init__(log, policy, discount)
         support, reached = np.zeros(len(log.states)), np.zeros(len(log.states), bool)
         for steps in log.batches():
-            assert steps.state is not None and steps.next_state is not None
+            assert steps.state is not None
+            assert steps.next_state is not None
             ratios = self.ratios(steps)
             support += np.bincount(steps.state, ratios, len(support))
             reached[steps.state[steps.first]] = reached[steps.next_state[~steps.terminated & (ratios > 0)]] = True
@@ -92,12 +95,10 @@ class LabelEncoding(Encoding):
         labels = tuple(self.log.states[code] for code in self.known)
         return LabelValues(self.log.state_columns, weights[: self.rank], labels)
 
-    def conditioning(self, moments: Moments) -> tuple[Sparse, Floats]:
-        """Rare states take larger steps, and a shared feature lets all states move together."""
+    def conditioning(self, moments: Moments) -> tuple[Floats, Floats]:
+        """Rare states take larger steps."""
         visits = np.maximum(moments.c.diagonal(), 1)
-        scales = sparse.diags_array((np.median(visits) / visits) ** 0.25)
-        shared = sparse.csr_array(np.full((self.width, 1), 0.5))
-        return sparse.csr_array(sparse.hstack([scales, shared])), np.append(np.zeros(self.width), 2.0)
+        return (np.median(visits) / visits) ** 0.25, np.ones(self.width)
 
     def _one_hot(self, codes: Integers) -> Sparse:
         starts = np.arange(len(codes) + 1, dtype=np.int32)
@@ -130,8 +131,8 @@ class NumericEncoding(Encoding):
     def model(self, weights: Floats) -> ValueModel:
         return LinearValues(self.log.feature_columns, self._basis @ weights[1:], self._means, float(weights[0]))
 
-    def conditioning(self, moments: Moments) -> tuple[Sparse, Floats]:
-        return sparse.eye_array(self.width, format="csr"), np.eye(1, self.width)[0]
+    def conditioning(self, moments: Moments) -> tuple[Floats, Floats]:
+        return np.ones(self.width), np.eye(1, self.width)[0]
 
     def _encode(self, rows: Any) -> Floats:
         return np.column_stack([np.ones(len(rows)), (rows - self._means) @ self._basis])

@@ -9,10 +9,10 @@ import numpy as np
 
 from tdlab import checks
 from tdlab.arrays import Floats
-from tdlab.errors import DivergenceError, InputError
+from tdlab.errors import InputError
 from tdlab.fitting.encoding import Encoding, encode
 from tdlab.fitting.model import ValueModel
-from tdlab.fitting.passes import Outcome, settle
+from tdlab.fitting.passes import Outcome, Passes
 from tdlab.learners.base import Learner
 from tdlab.learners.registry import method_named
 from tdlab.logs import Log, read_log, read_policy
@@ -84,17 +84,13 @@ def fit(
     encoding = encode(log, None if policy is None else read_policy(policy, log), discount)
     system = _system(encoding, settings.get("trace_decay", 0.0), progress)
     if learner.name == "lstd":
-        outcome = Outcome(system.fixed_point(settings.get("ridge", 0.0)), passes=1, settled=True)
+        outcome = Outcome(system.fixed_point(settings.get("ridge", 0.0)))
     elif getattr(learner, "average", False):
-        outcome = settle(learner, encoding, system.moments, passes, progress)
+        outcome = Passes(learner, encoding, system.moments, passes).settle(progress)
     else:
         for data in encoding.transitions():
             learner.partial_fit(data)
-        outcome = Outcome(learner.weights, passes=1, settled=True)
-
-    error = system.projected_bellman_error(outcome.weights)
-    if not outcome.settled and error > 100 * system.projected_bellman_error(0 * outcome.weights):
-        raise DivergenceError(outcome.passes * system.moments.rows, "The error grew as it learnt. Use --method lstd, or tdc.")
+        outcome = Outcome(learner.weights)
     return Fit(
         model=encoding.model(outcome.weights),
         method=learner.name,
@@ -107,7 +103,7 @@ def fit(
         pooled_states=encoding.pooled,
         passes=outcome.passes,
         settled=outcome.settled,
-        projected_bellman_error=error,
+        projected_bellman_error=system.projected_bellman_error(outcome.weights),
         mean_start_value=_mean_start_value(encoding, outcome.weights),
     )
 
@@ -117,11 +113,12 @@ def _learner(method: str, settings: dict[str, Any]) -> Learner[Any]:
     accepted = {field.name for field in dataclasses.fields(kind) if field.repr}
     if unknown := sorted(settings.keys() - (accepted - {"average"})):
         raise InputError(f"{kind.name} takes no {unknown[0].replace('_', ' ')}. Leave it out, or change the method.")
-    return kind(**settings, **({"average": True} if "average" in accepted else {}))  # type: ignore[arg-type]
+    return kind(**settings, **({"average": True} if "average" in accepted else {}))
 
 
 def _system(encoding: Encoding, trace_decay: float, progress: Callable[[float], None]) -> System:
-    moments, carried = Moments.zero(encoding.width), np.zeros(encoding.width)
+    moments = Moments.zero(encoding.width)
+    carried: Floats = np.zeros(encoding.width)
     for data in encoding.transitions():
         moments, carried = moments.plus(data, trace_decay, carried)
         progress(min(1.0, moments.rows / encoding.log.transitions))

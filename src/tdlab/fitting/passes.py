@@ -8,70 +8,115 @@ from typing import Any
 import numpy as np
 
 from tdlab.arrays import Floats
+from tdlab.errors import DivergenceError
 from tdlab.fitting.encoding import Encoding
 from tdlab.learners.base import Learner
+from tdlab.learners.schedules import Relative
 from tdlab.solvers.moments import Moments, differences
 from tdlab.transitions import Transitions
 
-_MOST_STEPS = 2e8
-_FEWEST_PASSES = 16
+_MOST_WORK = 2e8
+_FEWEST_PASSES = 64
 _NUMBERS_IN_MEMORY = 2e7
-_ROWS_PER_CALL = 20_000
+# A short log is repeated up to this size: one small shuffle has accidents of order that never average out.
+_NUMBERS_TO_SHUFFLE = 8_000_000
+_FIRST_SHARE = 0.125
+_MOST_RETREATS = 4
 
 
 @dataclass(frozen=True)
 class Outcome:
     weights: Floats
-    passes: int
-    settled: bool
+    passes: int = 1
+    settled: bool = True
 
 
-def settle(
-    learner: Learner[Any], encoding: Encoding, moments: Moments, most_passes: int | None, progress: Callable[[float], None]
-) -> Outcome:
-    """Learn in rounds, each as long as all before it, until two rounds' mean predictions agree.
+class Passes:
+    """Learn in rounds, each as long as all before it, and each starting from the last one's mean weights.
 
-    Doubling is what tells a slow drift from rest. The learner must average its iterates.
+    Doubling is what tells a slow drift from rest. Step sizes that were left out stay large while the weights
+    drift, and halve when they rest or turn back; a round that runs away is undone. The weights have settled
+    when two rounds in a row, the second with smaller steps, hardly move them.
+
+    Args:
+        learner: One that averages its iterates.
+        most: The most passes; left out, some seconds' worth.
     """
-    row_size = len(moments.b) if isinstance(moments.c, np.ndarray) else 1
-    most_passes = most_passes or max(_FEWEST_PASSES, int(_MOST_STEPS / (1 + row_size / 32) / moments.rows))
-    basis, constant = encoding.conditioning(moments)
-    learner = dataclasses.replace(learner, initial_weights=_best_multiple(basis @ constant, moments) * constant)
 
-    def batches() -> Iterable[Transitions]:
-        return (data.mapped(basis) for data in encoding.transitions())
+    def __init__(self, learner: Learner[Any], encoding: Encoding, moments: Moments, most: int | None) -> None:
+        self._learner, self._encoding, self._moments = learner, encoding, moments
+        row_size = encoding.width if isinstance(moments.c, np.ndarray) else 1
+        self._most = most or max(_FEWEST_PASSES, int(_MOST_WORK / (1 + row_size / 32) / moments.rows))
+        self._scales, self._constant = encoding.conditioning(moments)
+        self._generator = np.random.default_rng(0)
+        self._copies, self._kept = 1, []
+        if moments.rows * row_size <= _NUMBERS_IN_MEMORY:
+            room = _NUMBERS_TO_SHUFFLE // (moments.rows * max(8, row_size))
+            self._copies = max(1, min(room, self._most // _FEWEST_PASSES))
+            self._kept = [self._dealt(Transitions.concatenate(list(encoding.transitions())))]
 
-    copies, kept = 1, None
-    if moments.rows * row_size <= _NUMBERS_IN_MEMORY:
-        copies = max(1, min(_ROWS_PER_CALL // moments.rows, most_passes // _FEWEST_PASSES))
-        kept = [Transitions.concatenate(list(batches()) * copies)]
+    def settle(self, progress: Callable[[float], None]) -> Outcome:
+        left_out = [name for name in ("step_size", "secondary_step_size") if getattr(self._learner, name, 0) is None]
+        weights, last_change = self._best_constant(), None
+        passes, share, rested, retreats = 0, _FIRST_SHARE, False, 0
+        while passes + self._copies <= self._most:
+            sizes: dict[str, Any] = dict.fromkeys(left_out, Relative(share))
+            learner = dataclasses.replace(self._learner, initial_weights=weights / self._scales, **sizes)
+            whole_round = 2 * passes <= self._most
+            try:
+                for _ in range(max(1, min(passes, self._most - passes) // self._copies)):
+                    for data in self._batches():
+                        learner.partial_fit(data)
+                    passes += self._copies
+                    progress(passes / self._most)
+                change = self._scales * learner.weights - weights
+                if self._runs_away(change, last_change, weights):
+                    raise DivergenceError(passes * self._moments.rows, "The values keep growing. Use LSTD.")
+            except DivergenceError:
+                if not left_out or retreats == _MOST_RETREATS:
+                    raise
+                share, rested, retreats = share / 4, False, retreats + 1
+                continue
+            small = self._is_small(change, weights + change)
+            if small and rested and whole_round:
+                return Outcome(weights + change, passes)
+            if small or (last_change is not None and self._product(change, last_change) < 0):
+                share /= 2
+            weights, last_change, rested = weights + change, change, small
+        return Outcome(weights, passes, settled=False)
 
-    passes, weights, total = 0, np.zeros_like(moments.b), np.zeros_like(moments.b)
-    while passes + copies <= most_passes:
-        steps_before, total_before, weights_before = learner.steps, total, weights
-        for _ in range(max(1, min(passes, most_passes - passes) // copies)):
-            for data in kept or batches():
-                learner.partial_fit(data)
-            passes += copies
-            progress(passes / most_passes)
-        total = basis @ learner.weights * learner.steps
-        weights = (total - total_before) / (learner.steps - steps_before)
-        if learner.steps == 2 * steps_before and _agree(weights_before, weights, encoding, moments):
-            return Outcome(weights, passes, settled=True)
-    return Outcome(weights, passes, settled=False)
+    def _batches(self) -> Iterable[Transitions]:
+        return self._kept or map(self._dealt, self._encoding.transitions())
 
+    def _dealt(self, data: Transitions) -> Transitions:
+        order = np.tile(np.arange(len(data)), self._copies)
+        # In time order each update is correlated with the last, which is a bias in proportion to the step size.
+        if not self._learner.needs_order:
+            self._generator.shuffle(order)
+        return Transitions(**{name: array[order] for name, array in data.scaled(self._scales).arrays().items()})
 
-def _best_multiple(weights: Floats, moments: Moments) -> float:
-    """TD's fixed point among the multiples of `weights`. A constant is what these methods learn most slowly."""
-    curvature = weights @ (moments.a @ weights)
-    return float(weights @ moments.b / curvature) if curvature > 1e-9 * weights @ (moments.c @ weights) else 0.0
+    def _best_constant(self) -> Floats:
+        """TD's fixed point among constant predictions, which are what these methods learn most slowly."""
+        ones = self._constant
+        curvature = ones @ (self._moments.a @ ones)
+        return ones * (ones @ self._moments.b / curvature if curvature > 1e-9 * self._moments.rows else 0.0)
 
+    def _product(self, first: Floats, second: Floats) -> float:
+        """The mean over the log of one set of predictions times another."""
+        return float(first @ (self._moments.c @ second)) / self._moments.rows
 
-def _agree(before: Floats, after: Floats, encoding: Encoding, moments: Moments) -> bool:
-    """Whether the change is a tenth of the values' sampling error, taken as 0.01% to 1% of their size."""
-    change, size = (np.sqrt(abs(w @ (moments.c @ w)) / moments.rows) for w in (after - before, after))
-    if change > 1e-2 * size:
-        return False
-    errors = (data.ratios * (data.rewards - differences(data) @ after) for data in encoding.transitions())
-    sampling_error = np.sqrt(sum(batch @ batch for batch in errors) * encoding.rank) / moments.rows
-    return bool(change <= max(0.1 * sampling_error, 1e-4 * size))
+    def _runs_away(self, change: Floats, last_change: Floats | None, weights: Floats) -> bool:
+        """Drift can only double in a round twice as long."""
+        if last_change is None:
+            return False
+        limit = max(2.5**2 * self._product(last_change, last_change), 0.02**2 * self._product(weights, weights))
+        return self._product(change, change) > limit
+
+    def _is_small(self, change: Floats, weights: Floats) -> bool:
+        """Whether it is under a quarter of the values' sampling error, taken as 0.01% to 1% of their size."""
+        shift, size = (abs(self._product(vector, vector)) ** 0.5 for vector in (change, weights))
+        if shift > 1e-2 * size:
+            return False
+        errors = (data.ratios * (data.rewards - differences(data) @ weights) for data in self._encoding.transitions())
+        sampling_error = (sum(batch @ batch for batch in errors) * self._encoding.rank) ** 0.5 / self._moments.rows
+        return bool(shift <= max(sampling_error / 4, 1e-4 * size))

@@ -8,4 +8,5 @@ from .methods import ResidualGradient as ResidualGradient
 from .monte_carlo import GradientMC as GradientMC
 from .recursive import RecursiveLSTD as RecursiveLSTD
 from .schedules import Decay as Decay
+from .schedules import Relative as Relative
 from .schedules import two_time_scales as two_time_scales

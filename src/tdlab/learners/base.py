@@ -121,7 +121,7 @@ class Learner(ABC, Generic[StateType]):
         self._require_width(matrix.shape[1], self._progress.shape or self.weights.shape)
         with np.errstate(over="ignore", invalid="ignore"):
             if isinstance(matrix, np.ndarray) or not 0 < matrix.nnz < matrix.shape[1]:
-                values = matrix @ self.weights
+                values: Any = matrix @ self.weights
             else:
                 by_entry = sparse.csr_array((matrix.data, np.arange(len(matrix.data)), matrix.indptr))
                 values = by_entry @ self._weights(matrix.indices)
@@ -140,13 +140,22 @@ class Learner(ABC, Generic[StateType]):
         """The number of rows learnt from."""
         return self._progress.states[0].steps if self._progress.states else 0
 
+    @property
+    def needs_order(self) -> bool:
+        """Whether rows must come in time order. Without a trace they may be shuffled."""
+        return bool(self._settings().get("trace_decay"))
+
     def save(self, path: PathLike) -> None:
         """Write a file from which `tdlab.load` carries on exactly. An existing file is replaced only by a whole one."""
         arrays = {} if self.initial_weights is None else {"initial": self.initial_weights}
         for index, state in enumerate(self._states()):
             arrays |= {f"{index}/{name}": array for name, array in state.arrays().items()}
         settings = {name: schedules.describe(value) for name, value in self._settings().items()}
-        write_archive(path, {"kind": "learner", "method": self.name, "settings": settings, "shape": self._progress.shape}, arrays)
+        write_archive(
+            path,
+            {"kind": "learner", "method": self.name, "settings": settings, "shape": self._progress.shape},
+            arrays,
+        )
 
     @classmethod
     def from_archive(cls, description: Mapping[str, Any], arrays: Mapping[str, Any]) -> Self:
@@ -205,8 +214,13 @@ class Learner(ABC, Generic[StateType]):
             raise InputError(f"{feature_count:,} features are more than the limit of {MOST_FEATURES:,}. Hash them.")
         parts = data.by_prediction()
         weights = np.zeros((feature_count, 1)) if self.initial_weights is None else np.asarray(self.initial_weights)
-        if self.initial_weights is not None and weights.shape not in ((feature_count,), (feature_count, *predictions)):
-            raise InputError(f"initial_weights has shape {weights.shape}; these rows need {feature_count, *predictions}.")
+        if self.initial_weights is not None and weights.shape not in (
+            (feature_count,),
+            (feature_count, *predictions),
+        ):
+            raise InputError(
+                f"initial_weights has shape {weights.shape}; these rows need {feature_count, *predictions}."
+            )
         columns = np.broadcast_to(weights.reshape(feature_count, -1), (feature_count, len(parts))).T
         return _Progress(list(map(self._start, columns, parts)), (feature_count, *predictions))
 

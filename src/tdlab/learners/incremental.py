@@ -14,7 +14,7 @@ from tdlab.engines.scalars import AUTOMATIC, Plan, Settings, Tally, rows_of
 from tdlab.engines.sparse import SparseEngine
 from tdlab.errors import DivergenceError
 from tdlab.learners.base import Learner, State
-from tdlab.learners.schedules import StepSize, step_sizes
+from tdlab.learners.schedules import Relative, StepSize, is_derived, step_sizes
 from tdlab.rules import Rule
 from tdlab.transitions import Transitions
 
@@ -28,10 +28,12 @@ class RuleState(State):
         settings = learner._settings()
         sizes = (learner.step_size, settings.get("secondary_step_size", 0.0))
         trace_decay = float(settings.get("trace_decay", 0.0))
-        plan = Plan(learner.rule, trace_decay > 0, bool(learner.average), None in sizes)
+        plan = Plan(learner.rule, trace_decay > 0, bool(learner.average), any(map(is_derived, sizes)))
         engine = SparseEngine if is_sparse else DenseEngine
         self.engine = engine(plan, Settings(trace_decay, float(len(vectors["weights"]))), vectors)
-        self._step_sizes = [AUTOMATIC if size is None else size for size in sizes]
+        self._step_sizes = [
+            -size.share if isinstance(size, Relative) else AUTOMATIC if size is None else size for size in sizes
+        ]
         self._remedy = learner.remedy
         self._unmeasured_weight = 0.0 if learner.initial_weights is None else np.abs(learner.initial_weights).max()
 
@@ -65,7 +67,8 @@ class RuleState(State):
 
     def _measure_initial_values(self, block: Transitions) -> None:
         """Count the initial values into the scale that predictions may not outgrow."""
-        if largest := max(abs(matrix).max() for matrix in (block.features, block.next_features)):
+        pair: Any = (block.features, block.next_features)
+        if largest := max(abs(matrix).max() for matrix in pair):
             self.engine.tally[_SCALE] = max(self.engine.tally[_SCALE], self._unmeasured_weight * largest)
             self._unmeasured_weight = 0.0
 
@@ -108,8 +111,10 @@ class RuleLearner(Learner[RuleState]):
 
 @dataclass(frozen=True, eq=False)
 class TraceLearner(RuleLearner):
-    """Args:
-    trace_decay: λ, in [0, 1].
+    """A method with a trace.
+
+    Args:
+        trace_decay: λ, in [0, 1].
     """
 
     trace_decay: float = field(default=0.0, kw_only=True)
@@ -117,8 +122,10 @@ class TraceLearner(RuleLearner):
 
 @dataclass(frozen=True, eq=False)
 class GradientLearner(TraceLearner):
-    """Args:
-    secondary_step_size: β, for the secondary weights; absolute, like `step_size`, and derived if left out.
+    """A method with secondary weights.
+
+    Args:
+        secondary_step_size: β, for the secondary weights; absolute, like `step_size`, and derived if left out.
     """
 
     secondary_step_size: StepSize = None

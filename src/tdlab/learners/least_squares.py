@@ -13,7 +13,7 @@ from tdlab.archive import shaped
 from tdlab.arrays import Floats, Integers
 from tdlab.errors import InputError
 from tdlab.learners.base import Learner, State
-from tdlab.learners.schedules import StepSize, step_sizes
+from tdlab.learners.schedules import step_sizes
 from tdlab.solvers.descent import descend
 from tdlab.solvers.fixed_point import System
 from tdlab.solvers.moments import Moments, require_few_features
@@ -76,12 +76,10 @@ class _SummingLearner(Learner[_Sums]):
         return _Sums(batches, np.zeros(len(weights)), self.trace_decay, self._solve, weights.copy())
 
     def _resume(self, arrays: Mapping[str, Any], feature_count: int) -> _Sums:
-        vector, square = (feature_count,), (feature_count, feature_count)
-        shapes = {"a": square, "b": vector, "c": square}
-        batches = [
-            Moments(*(shaped(arrays, f"{name}{index}", *shapes[name]) for name in shapes), int(arrays[f"rows{index}"]))
-            for index in range(self._settings().get("batches", 1))
-        ]
+        batches = []
+        for index in range(self._settings().get("batches", 1)):
+            a, c = (shaped(arrays, f"{name}{index}", feature_count, feature_count) for name in "ac")
+            batches.append(Moments(a, shaped(arrays, f"b{index}", feature_count), c, int(arrays[f"rows{index}"])))
         carried, start = (shaped(arrays, name, feature_count) for name in ("carried", "start"))
         return _Sums(batches, carried, self.trace_decay, self._solve, start)
 
@@ -138,7 +136,7 @@ class ProjectedBellmanDescent(_SummingLearner):
     """
 
     name = "projected-bellman-descent"
-    step_size: StepSize = field(default=None, kw_only=True)
+    step_size: float | Callable[[int], float] | None = field(default=None, kw_only=True)
     batches: int = field(default=1, kw_only=True)
 
     def __post_init__(self) -> None:

@@ -60,7 +60,7 @@ class _MonteCarloState(RuleState):
     def _with_targets(self, episodes: Transitions) -> Transitions:
         """Each row as one step to its episode's end, so that TD's update is the update toward its return."""
         ends = _ends(episodes)
-        returns, tails = _returns(*map(np.array, (episodes.rewards, episodes.continuation, episodes.ratios)), ends)
+        returns, tails = _returns(np.array(episodes.rewards), episodes.continuation, np.array(episodes.ratios), ends)
         if not np.isfinite(returns + tails).all():
             raise DivergenceError(self.steps, "A product of ratios overflowed. Use TDC or LSTD, which bootstrap.")
         if not tails.any():
@@ -79,6 +79,7 @@ class GradientMC(RuleLearner):
     name = "gradient-mc"
     rule = one_vector.TD
     state_type = _MonteCarloState
+    needs_order = True
 
     def fit(self, data: Transitions, passes: int = 1) -> Self:
         if isinstance(data, Transitions) and not _ends(data).any():

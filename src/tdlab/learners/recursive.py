@@ -79,5 +79,5 @@ class RecursiveLSTD(Learner[_Inverse]):
 
     def _resume(self, arrays: Mapping[str, Any], feature_count: int) -> _Inverse:
         inverse = shaped(arrays, "inverse", feature_count, feature_count)
-        vectors = (shaped(arrays, name, feature_count) for name in ("weights", "carried"))
-        return _Inverse(self.trace_decay, inverse, *vectors, rows=int(arrays["rows"]))  # type: ignore[misc]
+        weights, carried = (shaped(arrays, name, feature_count) for name in ("weights", "carried"))
+        return _Inverse(self.trace_decay, inverse, weights, carried, int(arrays["rows"]))

@@ -10,7 +10,21 @@ from tdlab import checks
 from tdlab.arrays import Floats
 from tdlab.errors import InputError
 
-StepSize: TypeAlias = float | Callable[[int], float] | None
+
+@dataclass(frozen=True)
+class Relative:
+    """A step size that doesn't fall: this share of the largest one that the rows so far show to be stable.
+
+    It suits values that drift, and like the default it doesn't depend on the scale of the features.
+    """
+
+    share: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "share", checks.positive("share", self.share))
+
+
+StepSize: TypeAlias = float | Callable[[int], float] | Relative | None
 
 
 @dataclass(frozen=True)
@@ -38,11 +52,18 @@ def two_time_scales(step_size: float, secondary_step_size: float, delay: float =
 
     α falls as 1/t and β as t^-2/3, so α/β tends to 0 and h sees w as standing still.
     """
-    return {"step_size": Decay(step_size, 1.0, delay), "secondary_step_size": Decay(secondary_step_size, 2 / 3, delay)}
+    return {
+        "step_size": Decay(step_size, 1.0, delay),
+        "secondary_step_size": Decay(secondary_step_size, 2 / 3, delay),
+    }
+
+
+def is_derived(step_size: StepSize) -> bool:
+    return step_size is None or isinstance(step_size, Relative)
 
 
 def check_step_size(name: str, step_size: StepSize) -> None:
-    if step_size is not None and not callable(step_size):
+    if not is_derived(step_size) and not callable(step_size):
         checks.number(name, step_size, 0)
 
 
@@ -57,7 +78,7 @@ def step_sizes(step_size: float | Callable[[int], float], start: int, count: int
 
 def describe(setting: Any) -> Any:
     """A learner's setting as JSON holds it."""
-    if isinstance(setting, Decay):
+    if isinstance(setting, Decay | Relative):
         return asdict(setting)
     if callable(setting):
         raise InputError("A step size that is your own function can't be saved. Use a number or `Decay`.")
@@ -65,4 +86,6 @@ def describe(setting: Any) -> Any:
 
 
 def revive(setting: Any) -> Any:
-    return Decay(**setting) if isinstance(setting, dict) else setting
+    if isinstance(setting, dict):
+        return (Relative if "share" in setting else Decay)(**setting)
+    return setting

@@ -106,9 +106,7 @@ class Cells:
         first, number = next(iter(self._database.run(sample)), ("", 0))
         if number is not None or not first:
             # Nanoseconds since 1970 have more digits than a float holds.
-            return (
-                f"try_cast({text} AS BIGINT)" if re.fullmatch(r"\d{16,}", first or "") else self._parsed(at)
-            ), True
+            return (f"try_cast({text} AS BIGINT)" if re.fullmatch(r"\d{16,}", first or "") else self._parsed(at)), True
         if re.match(r"\d{4}[-/]\d\d?[-/]\d\d?(?!.*[AP]M)", first, re.IGNORECASE):
             return f"epoch_us(try_cast({text} AS TIMESTAMPTZ))", False
         if re.fullmatch(r"\d+:\d\d[:.\d]*", first):
@@ -127,11 +125,7 @@ class Cells:
         found = self._database.run(f"SELECT {fits} FROM ({dates})")[0]
         most = max(count for count, _ in found)
         # A year-first reading of 01/02/24 is too rare to make it ambiguous.
-        orders = {
-            order
-            for kind, (count, order) in zip(_DATES, found, strict=True)
-            if count == most and kind[1] != "Y"
-        }
+        orders = {order for kind, (count, order) in zip(_DATES, found, strict=True) if count == most and kind[1] != "Y"}
         if most and len(orders) > 1:
             raise InputError(
                 f"{self._database.name}, column {self._source.names[at]!r}: the dates could be day first or "
@@ -159,11 +153,7 @@ class Cells:
         return self._unless_missing(at, self._spelling(at))
 
     def _unless_missing(self, at: int, value: str) -> str:
-        return (
-            f"if(list_contains({self._missing}, {self._spelling(at)}), NULL, {value})"
-            if self._missing
-            else value
-        )
+        return f"if(list_contains({self._missing}, {self._spelling(at)}), NULL, {value})" if self._missing else value
 
     def _refuse(self, at: int, problem: str) -> str:
         cell = f"coalesce('''' || left({self._text(at)}, 60) || '''', 'a blank')"

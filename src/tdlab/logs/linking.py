@@ -96,9 +96,7 @@ def _step_roles(columns: Columns) -> list[str]:
 class Linker:
     """Makes the batches of a log, once, and refuses rows that can't be right."""
 
-    def __init__(
-        self, table: Table, roles: Roles, rows: OrderedRows, ends: str | None, gaps: str | None
-    ) -> None:
+    def __init__(self, table: Table, roles: Roles, rows: OrderedRows, ends: str | None, gaps: str | None) -> None:
         self._table, self._roles, self._rows, self._ends, self._gaps = table, roles, rows, ends, gaps
         self._dropped: dict[str, list[Integers]] = defaultdict(list)
         self._first_gap: InputError | None = None

@@ -64,9 +64,7 @@ class OrderedRows:
             return ()
         run = self._table.database.run
         seen = " UNION ALL ".join(f"SELECT {role} AS label FROM {staged}" for role in roles)
-        distinct = (
-            f"SELECT DISTINCT label FROM ({seen}) WHERE label IS NOT NULL LIMIT {limits.MOST[kind] + 1}"
-        )
+        distinct = f"SELECT DISTINCT label FROM ({seen}) WHERE label IS NOT NULL LIMIT {limits.MOST[kind] + 1}"
         code = f"(row_number() OVER (ORDER BY {label_order('label')}) - 1)::INTEGER"
         [(count,)] = run(f"CREATE TABLE {kind} AS SELECT label, {code} AS code FROM ({distinct})")
         limits.require_within(self._table.name, kind, count, _REMEDIES[kind])
@@ -76,9 +74,7 @@ class OrderedRows:
         roles = self._roles
         labelled = [role for role in _LABELS if role in roles]
         coded = ["rows.row AS row", *(f"{role}_codes.code AS {role}" for role in labelled)]
-        joins = [
-            f"LEFT JOIN {_LABELS[role]} {role}_codes ON {role} = {role}_codes.label" for role in labelled
-        ]
+        joins = [f"LEFT JOIN {_LABELS[role]} {role}_codes ON {role} = {role}_codes.label" for role in labelled]
         order = ["time", "row"] if "time" in roles else ["row"]
         if "episode" in roles:
             # Only neighbours are compared, so a hash serves for the episode's name.

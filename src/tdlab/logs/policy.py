@@ -128,15 +128,11 @@ class _Entries:
     def _read_wide(self, state: str, columns: list[int]) -> None:
         table = self._table
         if not columns:
-            raise InputError(
-                f"{table.name} has no actions. Add a column 'action', or a column for each action."
-            )
+            raise InputError(f"{table.name} has no actions. Add a column 'action', or a column for each action.")
         names = table.database.bind([table.columns[table.position(table.columns[at])] for at in columns])
         spelled = f"SELECT {canonical('name')} FROM (SELECT trim(unnest({names})) AS name)"
         self.actions = [name for (name,) in table.database.run(spelled)]
-        staged, count = self._read(
-            {"state": state} | {f"p{k}": table.cells.number(at) for k, at in enumerate(columns)}
-        )
+        staged, count = self._read({"state": state} | {f"p{k}": table.cells.number(at) for k, at in enumerate(columns)})
         self._refuse_repeats(self.state, "state")
         blocks, size = [], limits.batch_rows(len(columns))
         for start in range(0, count, size):
@@ -146,9 +142,7 @@ class _Entries:
             block[np.isnan(block)] = 0
             self._require_probabilities(block, rows, columns)
             blocks.append(sparse.coo_array(block))
-            self._refuse(
-                block.sum(axis=1) == 0, None, "the probabilities sum to 0, not 1. Fill them in.", rows
-            )
+            self._refuse(block.sum(axis=1) == 0, None, "the probabilities sum to 0, not 1. Fill them in.", rows)
         entries = sparse.coo_array(sparse.vstack(blocks))
         self.row, self.state = self.row[entries.row], self.state[entries.row]
         self.action, self.probability = entries.col, entries.data
@@ -190,9 +184,7 @@ class _Entries:
 def _state_columns(table: Table, log: Log) -> list[int]:
     if not log.state_columns:
         if "state" in table:
-            raise InputError(
-                f"{table.name} is keyed by state, but {log.name} has none. Name it with --state."
-            )
+            raise InputError(f"{table.name} is keyed by state, but {log.name} has none. Name it with --state.")
         return []
     if all(name in table for name in log.state_columns):
         return [table.position(name) for name in log.state_columns]

@@ -49,9 +49,7 @@ def find_roles(table: Table, named: dict[str, Names | None], reward: str | float
         if default in table and table.position(default) not in taken:
             columns[role] = [table.position(default)]
     for role, positions in columns.items():
-        if not positions or (
-            len(positions) > 1 and role not in ("episode", "state", "next_state", "features")
-        ):
+        if not positions or (len(positions) > 1 and role not in ("episode", "state", "next_state", "features")):
             raise InputError(f"{table.name}: {len(positions)} columns were given for {role}. Name one.")
     if constant is None and "reward" not in columns:
         raise InputError(
@@ -91,9 +89,7 @@ def _settle_next_state(table: Table, columns: dict[str, list[int]], was_named: b
     state = columns.get("state", [])
     if was_named:
         if len(columns["next_state"]) != len(state):
-            raise InputError(
-                f"{table.name}: --state and --next-state must name as many columns as each other."
-            )
+            raise InputError(f"{table.name}: --state and --next-state must name as many columns as each other.")
     elif state and len(following := _successors(table, state)) == len(state):
         columns["next_state"] = following
     elif len(state) != 1:

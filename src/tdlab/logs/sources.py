@@ -37,9 +37,7 @@ def source_name(source: Any) -> str:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else "the data frame"
 
 
-def open_source(
-    database: Database, source: Any, separator: str | None, encoding: str, header: bool | None
-) -> Source:
+def open_source(database: Database, source: Any, separator: str | None, encoding: str, header: bool | None) -> Source:
     if not isinstance(source, str | os.PathLike):
         return _frame(database, source)
     files = _files(Path(source).expanduser())
@@ -112,9 +110,7 @@ def _parquet(database: Database, files: list[Path], partitioned: bool = False) -
 
 def _json(database: Database, files: list[Path]) -> Source:
     paths = _bind_files(database, files)
-    whole = (
-        "sample_size = -1, union_by_name = true, map_inference_threshold = -1, field_appearance_threshold = 0"
-    )
+    whole = "sample_size = -1, union_by_name = true, map_inference_threshold = -1, field_appearance_threshold = 0"
     names = _typed(database, f"read_json({paths}, records = true, maximum_depth = 2, {whole})").names
     columns = database.bind(dict.fromkeys(names, "VARCHAR"))
     return _typed(database, f"read_json({paths}, records = true, columns = {columns})", untyped=True)
@@ -128,9 +124,7 @@ def _frame(database: Database, frame: Any) -> Source:
         frame.lazy().sink_parquet(file)
         return _parquet(database, [file])
     if "pandas" not in library or not hasattr(frame, "columns"):
-        raise InputError(
-            f"Can't read a {type(frame).__name__}. Give a path, or a pandas or Polars data frame."
-        )
+        raise InputError(f"Can't read a {type(frame).__name__}. Give a path, or a pandas or Polars data frame.")
     if indexed := [name for name in frame.index.names if name is not None and name not in frame.columns]:
         frame = frame.reset_index(indexed)
     # DuckDB would guess the type of a column of objects from a sample.
@@ -164,12 +158,8 @@ def _cells(database: Database, file: Path, dialect: Dialect) -> str:
     if dialect.separator != " ":
         return _numbered(scan(dialect.separator, '"', dialect.width), len(dialect.names))
     lines = _numbered(scan("\x1f", "", 1), 1)
-    uneven = refuse(
-        "row", "''", f"concat(len(cells), ' cells, not {dialect.width}. Fill in or remove the row.')"
-    )
+    uneven = refuse("row", "''", f"concat(len(cells), ' cells, not {dialect.width}. Fill in or remove the row.')")
     split = f"SELECT row, regexp_extract_all(c0, '{SPACED_CELL}') AS cells FROM ({lines})"
-    checked = (
-        f"SELECT row, if(len(cells) NOT IN (0, {dialect.width}), {uneven}, cells) AS cells FROM ({split})"
-    )
+    checked = f"SELECT row, if(len(cells) NOT IN (0, {dialect.width}), {uneven}, cells) AS cells FROM ({split})"
     cells = ", ".join(f"trim(cells[{at + 1}], '\"') AS c{at}" for at in range(len(dialect.names)))
     return f"SELECT row, {cells} FROM ({checked})"

@@ -106,9 +106,7 @@ class Table:
             names = [names] if names in self else [name.strip() for name in names.split(",") if name.strip()]
         return list(dict.fromkeys(at for name in names for at in self._matching(str(name))))
 
-    def batches(
-        self, labels: Names = (), numbers: Names = ()
-    ) -> Iterator[tuple[NDArray[np.object_], Floats]]:
+    def batches(self, labels: Names = (), numbers: Names = ()) -> Iterator[tuple[NDArray[np.object_], Floats]]:
         """Yield, in the table's order, each row's label (None if blank) and its numbers (NaN if missing)."""
         parts, numeric = self.select(labels), self.select(numbers)
         expressions = {f"x{k}": self.cells.number(at) for k, at in enumerate(numeric)}

@@ -48,18 +48,14 @@ def _joined(database: Database, source: Source, decimal: str, values: ArrayLike)
         else f"c{at}"
         for at, kind in enumerate(source.types)
     ]
-    [(count,)] = database.run(
-        f"CREATE OR REPLACE TABLE kept AS SELECT {', '.join(cells)} FROM ({source.query})"
-    )
+    [(count,)] = database.run(f"CREATE OR REPLACE TABLE kept AS SELECT {', '.join(cells)} FROM ({source.query})")
     if added.shape != (count,):
         raise InputError(f"{database.name} has {count:,} rows, but the new column has shape {added.shape}.")
     database.connection.register("new_column", {"added": added})
     return "SELECT kept.*, nullif(added, 'nan'::DOUBLE) AS added FROM kept POSITIONAL JOIN new_column"
 
 
-def _write_text(
-    database: Database, source: Source, rows: str, name: str, separator: str, file: IO[str]
-) -> None:
+def _write_text(database: Database, source: Source, rows: str, name: str, separator: str, file: IO[str]) -> None:
     """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
     cells = "".join(
         f"""if(regexp_matches({cell}, '{_FORMULA}') AND NOT regexp_full_match(trim({cell}), '{_NUMBER}'),
@@ -67,9 +63,7 @@ def _write_text(
         for cell in (f"c{at}::VARCHAR" for at in range(len(source.names)))
     )
     body = database.folder / "body.csv"
-    database.run(
-        f"COPY (SELECT {cells} added FROM ({rows})) TO ? (HEADER false, DELIMITER '{separator}')", str(body)
-    )
+    database.run(f"COPY (SELECT {cells} added FROM ({rows})) TO ? (HEADER false, DELIMITER '{separator}')", str(body))
     # DuckDB would rename a column that has no name, or one that differs from another only by case.
     csv.writer(file, delimiter=separator, lineterminator="\n").writerow(
         f"'{cell}" if re.match(_FORMULA, cell) and not re.fullmatch(_NUMBER, cell) else cell
@@ -86,9 +80,7 @@ def _write_parquet(database: Database, source: Source, rows: str, name: str, fil
         cells = [f"{cell}::{kind}" for cell, kind in zip(cells, types, strict=True)]
     names = [(text or f"column{at + 1}").replace('"', '""') for at, text in enumerate([*source.names, name])]
     columns = ", ".join(f'{cell} AS "{text}"' for cell, text in zip([*cells, "added"], names, strict=True))
-    database.run(
-        f"COPY (SELECT {columns} FROM ({rows})) TO ? (FORMAT parquet, USE_TMP_FILE false)", str(file)
-    )
+    database.run(f"COPY (SELECT {columns} FROM ({rows})) TO ? (FORMAT parquet, USE_TMP_FILE false)", str(file))
 
 
 def _lossless_type(cell: str) -> str:

@@ -46,9 +46,7 @@ def draw(analysis: Analysis, title: str) -> Figure:
         axes.spines[["top", "right"]].set_visible(False)
     settings = f"γ = {analysis.discount:.10g}, λ = {analysis.trace_decay:g}"
     figure.suptitle(f"{title}, {settings}", fontweight="bold", parse_math=False)
-    figure.legend(
-        *panels["values"].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False
-    )
+    figure.legend(*panels["values"].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
     return figure
 
 

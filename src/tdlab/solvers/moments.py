@@ -59,8 +59,12 @@ class Moments:
             for block in data.blocks(min(row_size, feature_count)):
                 traces, carried = block_traces(block, trace_decay, carried)
                 rooted = scale_rows(np.sqrt(block.ratios), block.features)
-                a, b, c = a + traces.T @ differences(block), b + traces.T @ block.rewards, c + rooted.T @ rooted
-        if not all(np.isfinite(sums.data if sparse.issparse(sums) else sums).all() for sums in (a, b, c)):
+                a, b, c = (
+                    a + traces.T @ differences(block),
+                    b + traces.T @ block.rewards,
+                    c + rooted.T @ rooted,
+                )
+        if not all(np.isfinite(sums if isinstance(sums, np.ndarray) else sums.data).all() for sums in (a, b, c)):
             data.require_finite()
             raise InputError("The sums overflowed. Scale the features and rewards down, or lower trace_decay.")
         return type(self)(a, b, c, self.rows + len(data)), carried

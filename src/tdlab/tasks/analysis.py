@@ -136,9 +136,7 @@ def analyze(task: Task, trace_decay: float = 0.0, step_size_ratio: float = 1.0) 
             "least_td_error": solution(attempt(lambda: task.fixed_point(method="residual-gradient"))),
         },
         root_error_bound=attempt(lambda: math.sqrt(task.error_bound(trace_decay))),
-        stable={
-            name: attempt(partial(task.is_stable, name, decays[name], step_size_ratio)) for name in METHODS
-        },
+        stable={name: attempt(partial(task.is_stable, name, decays[name], step_size_ratio)) for name in METHODS},
         expected_updates={name: attempt(partial(first_update, name)) for name in METHODS},
         notes=notes,
     )

@@ -41,9 +41,7 @@ def resting_weights(model: Model, method: Method, trace_decay: float, name: str)
         if _drifts(model, unreachable @ offset)
         else "no single fixed point: its matrix A is singular, and weights with different values solve Aw = b"
     )
-    raise InputError(
-        f"To working precision, {name} has {problem}. Change the features, behaviour or discount."
-    )
+    raise InputError(f"To working precision, {name} has {problem}. Change the features, behaviour or discount.")
 
 
 def is_stable(model: Model, method: Method, trace_decay: float, step_size_ratio: float) -> bool:

@@ -104,18 +104,14 @@ def kolter(share: float = 0.7, epsilon: float = 0.001, discount: float = 0.99) -
 _CHOOSE_NEXT = np.tile(np.eye(2), (2, 1, 1))
 
 
-def _episodes(
-    chain: ArrayLike, rewards: ArrayLike, features: Floats, start: ArrayLike, discount: float
-) -> Task:
+def _episodes(chain: ArrayLike, rewards: ArrayLike, features: Floats, start: ArrayLike, discount: float) -> Task:
     """A task with one action, from the rows of its non-terminal states; `chain` has a column for the end."""
     chain, rewards, padded = (np.pad(rows, ((0, 1), (0, 0))) for rows in (chain, rewards, features))
     terminal = np.arange(len(padded)) == len(features)
     return Task(chain[:, None], rewards, padded, [1], [1], discount, np.pad(start, (0, 1)), terminal)
 
 
-def _walk(
-    features: Floats, discount: float, reach: int = 1, left_reward: float = -1, right: float = 0.5
-) -> Task:
+def _walk(features: Floats, discount: float, reach: int = 1, left_reward: float = -1, right: float = 0.5) -> Task:
     """Start in the middle of a row; the actions jump left and right by 1 to `reach` states."""
     size = len(features)
     left_exit, right_exit = size, size + 1

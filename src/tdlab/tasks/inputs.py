@@ -81,9 +81,7 @@ def features(values: Any, terminal: Flags) -> Floats:
     """A dense float64 copy, with zeros for terminal states."""
     matrix: Matrix = checks.feature_matrix("features", values)
     if matrix.shape[0] != len(terminal):
-        raise InputError(
-            f"features has {matrix.shape[0]} rows, but needs one for each of the {len(terminal)} states."
-        )
+        raise InputError(f"features has {matrix.shape[0]} rows, but needs one for each of the {len(terminal)} states.")
     require_size("features", matrix.shape[1])
     return np.where(terminal[:, None], 0.0, checks.bounded_array("features", as_dense(matrix)))
 
@@ -98,9 +96,7 @@ def transition_array(values: ArrayLike) -> Floats:
     return array
 
 
-def outcomes(
-    transitions: Floats, rewards: ArrayLike, discount: ArrayLike, terminal: Flags, taken: Flags
-) -> Outcomes:
+def outcomes(transitions: Floats, rewards: ArrayLike, discount: ArrayLike, terminal: Flags, taken: Flags) -> Outcomes:
     """The outcomes of the [state, action] pairs in `taken`; other rows of `transitions` may hold anything."""
     shape = transitions.shape
     reward = shaped("rewards", checks.bounded_array("rewards", rewards), shape[:2], shape)

@@ -285,9 +285,7 @@ class Task:
         return inputs.vector(name, weights, self.features.shape[1])
 
     def _whitened_update(self, weights: ArrayLike, trace_decay: float) -> Floats:
-        return self._model.whitened.traces(trace_decay) @ self._model.bellman_residuals(
-            self._weights(weights)
-        )
+        return self._model.whitened.traces(trace_decay) @ self._model.bellman_residuals(self._weights(weights))
 
     @cached_property
     def _chain(self) -> Floats:
@@ -312,9 +310,7 @@ class Task:
                 "its state distribution depends on where it begins. Give start."
             )
         distribution = chains.long_run_distribution(self._chain, self.start, self._classes)
-        return Model(
-            self._outcomes.under(self.target * (distribution > 0)[:, None]), distribution, self.features
-        )
+        return Model(self._outcomes.under(self.target * (distribution > 0)[:, None]), distribution, self.features)
 
 
 def _frozen(array: Any) -> Any:

@@ -1,0 +1,30 @@
+"""Time things side by side."""
+
+import time
+
+
+def best_times(*jobs, repeats=7):
+    """Each job's least time in seconds. They take turns, so that a busy moment hurts all alike."""
+    times = [[] for _ in jobs]
+    for _ in range(repeats):
+        for job, taken in zip(jobs, times, strict=True):
+            start = time.perf_counter()
+            job()
+            taken.append(time.perf_counter() - start)
+    return [min(taken) for taken in times]
+
+
+def print_table(header, rows):
+    print("|", " | ".join(header), "|\n" + "|---" * len(header) + "|")
+    for row in rows:
+        print(
+            "|",
+            " | ".join(f"{cell:,.3g}" if isinstance(cell, float) and cell < 999 else _whole(cell) for cell in row),
+            "|",
+            flush=True,
+        )
+    print()
+
+
+def _whole(cell):
+    return f"{cell:,.0f}" if isinstance(cell, int | float) else cell
