@@ -56,6 +56,12 @@ class LogOptions(_Options):
     """The column that flags a step after which the record stops, if it is not 'truncated'."""
     next_state: str | None = None
     """The state reached, if not 'next_state'. Without one, the episode's next row gives it."""
+    cluster: str | None = None
+    """The column that groups episodes which are not independent, such as one customer's visits."""
+    policy_columns: Annotated[list[str] | None, Parameter(negative=())] = None
+    """Columns that hold a policy's probabilities, such as 'p_*', with * for the action. May be repeated."""
+    one_step: Annotated[bool | None, Parameter(negative=())] = None
+    """Each row is a whole episode, as in an A/B test or a contextual bandit."""
     ends: Literal["terminated", "truncated"] | None = None
     """Whether episodes that stop without a flag finished or were cut off."""
     gaps: Literal["cut", "join"] | None = None

@@ -1,7 +1,8 @@
 """Tables, logs and policy files, read as people save them."""
 
 from tdlab.logs.log import Log, read_log
-from tdlab.logs.policy import Policy, read_policy
+from tdlab.logs.policy import Policy
+from tdlab.logs.policy_reading import read_policy
 from tdlab.logs.steps import Steps
 from tdlab.logs.table import Table, read_table
 

@@ -26,6 +26,13 @@ def label_order(label: str) -> str:
     return f"try_cast({label} AS DOUBLE), {label}"
 
 
+def split_label(label: str, parts: int) -> list[str]:
+    """The cells that `Cells.label` joined."""
+    if parts < 2:
+        return [label] * parts
+    return [re.sub(r"\\(.)", r"\1", part) for part in re.findall(r"(?:\\.|[^|])+", label, re.DOTALL)]
+
+
 class Cells:
     """Expressions over the columns of one source, which are given by position."""
 
@@ -60,6 +67,11 @@ class Cells:
         if len(parts) == 1:
             return parts[0]
         return " || '|' || ".join(rf"replace(replace({part}, '\', '\\'), '|', '\|')" for part in parts)
+
+    def labels(self, texts: Sequence[str]) -> list[str]:
+        """The labels that `texts` spell."""
+        trimmed = f"SELECT trim(unnest({self._database.bind(list(texts))})) AS text"
+        return [label or "" for (label,) in self._database.run(f"SELECT {canonical('text')} FROM ({trimmed})")]
 
     def key(self, columns: Sequence[int]) -> str:
         """What tells labels apart as `label` does, without spelling out integers."""

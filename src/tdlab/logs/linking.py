@@ -53,7 +53,7 @@ class Window:
     def __init__(self, columns: Columns, roles: Roles, ends: str | None, cut_gaps: bool) -> None:
         self.columns = columns
         never = np.zeros(len(columns["row"]), dtype=bool)
-        terminated, truncated = columns.get("terminated", never), columns.get("truncated", never)
+        terminated, truncated = columns.get("terminated", never) | roles.one_step, columns.get("truncated", never)
         self.flagged = terminated | truncated
         stepless = np.all([_blank(columns[role]) for role in _step_roles(columns)], axis=0)
         strays = self._strays(roles) & ~_next(stepless)
@@ -69,9 +69,9 @@ class Window:
         self.terminated = terminated | (self.last & ~self.flagged & (ends == "terminated"))
         self.terminated |= _next(self.closing & self.terminated) & ~self.flagged
         self.gap = ~self.last & (_next(columns["time"]) - columns["time"] > 1) if "time" in roles else never
-        broken = self.last | (self.gap & cut_gaps)
+        broken = self.last | (self.gap & cut_gaps) | strays
         self.usable = ~self.closing & (self.terminated | ~(broken & roles.needs_next_row))
-        self.truncated = ~self.terminated & (broken | strays | ~_next(self.usable))
+        self.truncated = ~self.terminated & (broken | ~_next(self.usable))
 
     def _strays(self, roles: Roles) -> Flags:
         """Rows that name a successor which is not the next row's state."""
@@ -102,14 +102,15 @@ class Linker:
         self._first_gap: InputError | None = None
         self._unit_steps_over_gaps = 0
         self._episode_has_steps = False
-        self.episodes = 0
+        self._cluster_codes = np.full(len(rows.labels["clusters"]), -1, dtype=np.int32)
+        self.episodes = self.clusters = 0
 
     @property
     def dropped(self) -> dict[str, Integers]:
         return {reason: np.sort(np.concatenate(rows)) for reason, rows in self._dropped.items()}
 
     def batches(self) -> Iterator[Steps]:
-        size = limits.batch_rows(2 * len(self._roles["features"]) + 10)
+        size = limits.batch_rows(2 * len(self._roles["features"] + self._roles["policies"]) + 10)
         start = 0
         while start < self._rows.count:
             above = min(start, _MARGIN)
@@ -144,7 +145,17 @@ class Linker:
         arrays = {name: array for name, array in window.columns.items() if name not in ("time", "episode")}
         arrays |= {f"next_{role}": window.successors(role) for role in self._roles.observed}
         arrays |= {"terminated": window.terminated, "truncated": window.truncated}
-        return Steps(episode=episode, first=first, **{name: array[kept] for name, array in arrays.items()})
+        arrays = {name: array[kept] for name, array in arrays.items()}
+        if "cluster" in arrays:
+            arrays["cluster"] = self._renumbered(arrays["cluster"])
+        return Steps(episode=episode, first=first, **arrays)
+
+    def _renumbered(self, clusters: Integers) -> Integers:
+        """Only clusters with a usable step are counted."""
+        new = np.unique(clusters[self._cluster_codes[clusters] < 0])
+        self._cluster_codes[new] = self.clusters + np.arange(len(new))
+        self.clusters += len(new)
+        return self._cluster_codes[clusters]
 
     def _note_dropped(self, window: Window, inside: Flags) -> None:
         reasons = {
@@ -160,6 +171,11 @@ class Linker:
         columns, followed = window.columns, inside & ~window.last
         if "episode" in columns:
             self._refuse(window, inside & _blank(columns["episode"]), "episode", "it is blank. Fill it in.")
+        if "cluster" in columns:
+            moves = followed & (columns["cluster"] != _next(columns["cluster"])) & ~_next(window.closing)
+            self._require_values(window, "cluster", inside & ~window.closing)
+            problem = "row {next} has the same episode but another cluster. Name a column that groups whole episodes."
+            self._refuse(window, moves & ~_next(_blank(columns["cluster"])), "cluster", problem)
         if "time" in columns:
             tied = followed & (columns["time"] == _next(columns["time"]))
             if "episode" not in columns and not self._roles.one_step:

@@ -10,7 +10,7 @@ from tdlab.arrays import Integers
 from tdlab.errors import InputError
 from tdlab.logs.linking import Linker
 from tdlab.logs.ordering import OrderedRows
-from tdlab.logs.roles import find_roles
+from tdlab.logs.roles import Roles, find_roles
 from tdlab.logs.steps import Spool, Steps
 from tdlab.logs.table import Names, read_table
 
@@ -32,6 +32,8 @@ class Log:
         actions: Every action's label, likewise.
         visits: The number of steps taken from each state.
         has_propensities: Whether the logging policy's probabilities were logged.
+        clusters: The number of clusters with a usable step, or 0 if none were named.
+        policy_columns: For each pattern, its actions and their places in `Steps.policies`.
     """
 
     name: str
@@ -46,6 +48,8 @@ class Log:
     actions: tuple[str, ...]
     visits: Integers
     has_propensities: bool
+    clusters: int
+    policy_columns: dict[str, dict[str, int]]
     _spool: Spool = field(kw_only=True)
 
     def __repr__(self) -> str:
@@ -69,6 +73,9 @@ def read_log(
     terminated: str | None = None,
     truncated: str | None = None,
     next_state: Names | None = None,
+    cluster: Names | None = None,
+    policy_columns: Names = (),
+    one_step: bool = False,
     ends: str | None = None,
     gaps: str | None = None,
     **table_options: Any,
@@ -90,6 +97,9 @@ def read_log(
         terminated: Flags a step after which nothing follows.
         truncated: Flags a step after which the record stops.
         next_state: The state reached. Without it, the episode's next row gives it.
+        cluster: Groups episodes that are not independent, such as one customer's visits.
+        policy_columns: Patterns such as "p_*", each matching one policy's probabilities, with * for the action.
+        one_step: Whether each row is a whole episode. It is, anyway, in a log with no state, episode or flag.
         ends: How episodes that stop without a flag ended: "terminated" or "truncated". It must be given if
             there is no column of flags; otherwise such episodes were cut off.
         gaps: Where a step counter skips a number, "cut" the episode there or "join" the two rows.
@@ -107,15 +117,10 @@ def read_log(
         "terminated": terminated,
         "truncated": truncated,
         "next_state": next_state,
+        "cluster": cluster,
     }
-    roles = find_roles(table, named, reward)
-    if roles.one_step:
-        ends = "terminated"
-    elif ends is None and "terminated" not in roles and "truncated" not in roles:
-        raise InputError(
-            f"{table.name} has no column 'terminated' or 'truncated' to say how episodes end. Name one with "
-            "--terminated, or give --ends terminated (they finished) or --ends truncated (were cut off)."
-        )
+    roles = find_roles(table, named, reward, policy_columns, one_step)
+    ends = _settle_ends(table.name, roles, ends)
     rows = OrderedRows(table, roles)
     if not rows.count:
         raise InputError(f"{table.name} has no rows, so the log is empty. Give a log with one row a step.")
@@ -145,8 +150,28 @@ def read_log(
         actions=rows.labels["actions"],
         visits=visits,
         has_propensities="propensity" in roles,
+        clusters=linker.clusters,
+        policy_columns=roles.policies,
         _spool=spool,
     )
+
+
+def _settle_ends(name: str, roles: Roles, ends: str | None) -> str | None:
+    if roles.one_step:
+        return "terminated"
+    if "terminated" in roles or "truncated" in roles:
+        return ends
+    alone = "" if "episode" in roles else " If each row is a decision of its own, give --one-step."
+    if ends is None:
+        raise InputError(
+            f"{name} has no column 'terminated' or 'truncated' to say how episodes end. Name one with "
+            f"--terminated, or give --ends terminated (they finished) or --ends truncated (were cut off).{alone}"
+        )
+    if ends == "terminated" and not roles.columns.keys() & {"episode", "time", "next_state", "next_features"}:
+        raise InputError(
+            f"{name} doesn't say which rows make an episode. Name --episode, or --time for just one.{alone}"
+        )
+    return ends
 
 
 def _require_choice(name: str, value: str | None, *choices: str) -> None:

@@ -6,12 +6,13 @@ from tdlab.logs.database import Columns
 from tdlab.logs.roles import Roles
 from tdlab.logs.table import Table, stacked
 
-_LABELS = {"state": "states", "next_state": "states", "action": "actions"}
+_LABELS = {"state": "states", "next_state": "states", "action": "actions", "cluster": "clusters"}
 _FLAGS = ("terminated", "truncated")
-_MATRICES = ("features", "next_features")
+_MATRICES = ("features", "next_features", "policies", "next_policies")
 _REMEDIES = {
     "states": "If they are measurements, read them as numbers with --features.",
     "actions": "Group them into fewer choices.",
+    "clusters": "Leave out --cluster, or group the episodes more coarsely.",
 }
 
 
@@ -22,7 +23,7 @@ class OrderedRows:
 
     Attributes:
         count: The number of rows.
-        labels: The labels of "states" and of "actions", in the order of their codes.
+        labels: The labels of "states", "actions" and "clusters", in the order of their codes.
         numeric_time: Whether time is a number, which may be counting steps.
     """
 

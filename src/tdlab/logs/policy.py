@@ -1,20 +1,16 @@
-"""A policy to evaluate: the probability of each action in each state of a log."""
+"""A policy to evaluate: the probability of each action at each step of a log."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import sparse
 
-from tdlab.arrays import Flags, Floats, Integers, Sparse
+from tdlab.arrays import Floats, Integers, Sparse
 from tdlab.errors import InputError
 from tdlab.logs import limits
-from tdlab.logs.cells import canonical
 from tdlab.logs.log import Log
 from tdlab.logs.steps import Steps
-from tdlab.logs.table import Table, listing, read_table, stacked
+from tdlab.logs.table import listing
 
 _MOST_ROUNDING = 0.05
 
@@ -28,178 +24,82 @@ class Policy:
         actions: The log's actions, followed by any that only the policy has.
         matrix: A row for each of the log's states, or one row if it has none, and a column for each action.
             A state in which the log never acts may be absent from the policy; its row is then zero.
+            It is None if the policy is not a function of the state's label.
     """
 
     name: str
     actions: tuple[str, ...]
-    matrix: Sparse
+    matrix: "Sparse | None"
 
     def probabilities(self, steps: Steps) -> Floats:
         """(n, A) probabilities of each action in each step's state."""
-        return self.matrix[_or_zeros(steps.state, steps)].toarray()
+        return self._table[_or_zeros(steps.state, steps)].toarray()
 
     def next_probabilities(self, steps: Steps) -> Floats:
         """(n, A) probabilities of each action in each step's successor."""
-        return self.matrix[_or_zeros(steps.next_state, steps)].toarray()
+        return self._table[_or_zeros(steps.next_state, steps)].toarray()
 
     def taken(self, steps: Steps) -> Floats:
         """(n,) probabilities of the logged actions."""
-        return np.asarray(self.matrix[_or_zeros(steps.state, steps), _or_zeros(steps.action, steps)])
+        return np.asarray(self._table[_or_zeros(steps.state, steps), _or_zeros(steps.action, steps)])
+
+    @property
+    def _table(self) -> Sparse:
+        assert self.matrix is not None
+        return self.matrix
+
+
+@dataclass(frozen=True, eq=False)
+class RowPolicy(Policy):
+    """A policy that may differ between rows with the same label.
+
+    Attributes:
+        chances: Gives a batch's probabilities in its states and in its successors, in the policy's own columns.
+        places: Where in `actions` each of those columns stands.
+    """
+
+    chances: Callable[[Steps], tuple[Floats, Floats]]
+    places: Integers
+
+    def probabilities(self, steps: Steps) -> Floats:
+        return self._lined_up(self.chances(steps)[0])
+
+    def next_probabilities(self, steps: Steps) -> Floats:
+        return self._lined_up(self.chances(steps)[1])
+
+    def taken(self, steps: Steps) -> Floats:
+        return np.asarray(self.probabilities(steps)[np.arange(len(steps)), steps.action])
+
+    def _lined_up(self, chances: Floats) -> Floats:
+        lined_up = np.zeros((len(chances), len(self.actions)))
+        lined_up[:, self.places[: chances.shape[1]]] = chances
+        return lined_up
 
 
 def _or_zeros(codes: Integers | None, steps: Steps) -> Integers:
     return np.zeros(len(steps), dtype=np.int32) if codes is None else codes
 
 
-def read_policy(source: Any, log: Log, **table_options: Any) -> Policy:
-    """Read a policy for the states and actions of `log`.
-
-    Args:
-        source: A file or a data frame, as for `read_table`, which also takes `table_options`. It is wide
-            (`state`, then a column for each action), long (`state,action,probability`) or deterministic
-            (`state,action`). The log's own column names serve too.
-        log: The log that the policy is to be applied to.
-    """
-    if not log.actions:
-        raise InputError(f"{log.name} has no column 'action', which a policy needs. Name it with --action.")
-    table = read_table(source, **table_options)
-    entries = _Entries(table, log)
-    actions, action_codes = _line_up_actions(table, entries.actions, log)
-    own = sparse.csr_array(
-        (entries.probability, (entries.state, action_codes[entries.action])),
-        shape=(len(entries.states) + 1, len(actions)),
-    )
-    # The extra row of zeros serves the states that the policy leaves out.
-    places = {state: at for at, state in enumerate(entries.states)}
-    rows = np.array([places.get(state, len(places)) for state in log.states or [""]])
-    if log.states and (absent := np.flatnonzero((rows == len(places)) & (log.visits > 0))).size:
-        raise InputError(
-            f"{table.name} lacks {len(absent):,} of the states in which {log.name} acts: "
-            f"{listing([log.states[at] for at in absent], 5)}. Add them, spelled as in the log."
-        )
-    return Policy(table.name, actions, own[rows])
+def rounding_allowance(values: Floats, actions: int) -> float:
+    """How far from 1 a sum may be: each entry by half of the last digit typed, taking at least two digits."""
+    digits = next((d for d in range(2, 6) if np.allclose(values, values.round(d), rtol=0, atol=1e-7)), 6)
+    return min(0.4999 * 10.0**-digits * actions, _MOST_ROUNDING) + 1e-6 * (digits > 2)
 
 
-class _Entries:
-    """A policy table of any shape as checked (row, state, action, probability) entries."""
-
-    def __init__(self, table: Table, log: Log) -> None:
-        self._table = table
-        self._state_columns = _state_columns(table, log)
-        others = [at for at, name in enumerate(table.source.names) if name and at not in self._state_columns]
-        named = next((name for name in (log.action_column, "action") if name and name in table), None)
-        state = table.cells.label(self._state_columns) or "''"
-        if named:
-            self._read_long(state, table.position(named), others)
-        else:
-            self._read_wide(state, others)
-        self._normalise()
-
-    def _read(self, expressions: dict[str, str]) -> tuple[str, int]:
-        staged, count = self._table.stage(expressions)
-        if not count:
-            raise InputError(f"{self._table.name} has no rows. Give a row for each state.")
-        labels = self._table.database.arrays(f"SELECT row, state FROM {staged}")
-        self.row = labels["row"]
-        self.states, self.state = self._coded(labels["state"], next(iter(self._state_columns), None))
-        return staged, count
-
-    def _read_long(self, state: str, action: int, others: list[int]) -> None:
-        table = self._table
-        rest = [at for at in others if at != action]
-        # A column of probabilities under another name must not pass for a deterministic policy's notes.
-        weight = [table.position("probability")] if "probability" in table else rest
-        if len(weight) > 1:
-            raise InputError(
-                f"{table.name} has no column 'probability'. Rename the one that is meant, or keep only the "
-                "state and the action."
-            )
-        probability = table.cells.number(weight[0]) if weight else "1::DOUBLE"
-        staged, count = self._read({"state": state, "action": table.cells.label([action]), "p": probability})
-        columns = table.fetch(staged, 0, count)
-        self.actions, self.action = self._coded(columns["action"], action)
-        self.probability = columns["p"]
-        if weight:
-            self._refuse_repeats(self.state * len(self.actions) + self.action, "state and action")
-            self._require_probabilities(self.probability[:, None], self.row, weight)
-        else:
-            self._refuse_repeats(self.state, "state")
-
-    def _read_wide(self, state: str, columns: list[int]) -> None:
-        table = self._table
-        if not columns:
-            raise InputError(f"{table.name} has no actions. Add a column 'action', or a column for each action.")
-        names = table.database.bind([table.columns[table.position(table.columns[at])] for at in columns])
-        spelled = f"SELECT {canonical('name')} FROM (SELECT trim(unnest({names})) AS name)"
-        self.actions = [name for (name,) in table.database.run(spelled)]
-        staged, count = self._read({"state": state} | {f"p{k}": table.cells.number(at) for k, at in enumerate(columns)})
-        self._refuse_repeats(self.state, "state")
-        blocks, size = [], limits.batch_rows(len(columns))
-        for start in range(0, count, size):
-            rows = self.row[start : start + size]
-            block = stacked(table.fetch(staged, start, start + size), "p", len(columns), len(rows))
-            # A pivot table leaves blank the actions that a state never takes.
-            block[np.isnan(block)] = 0
-            self._require_probabilities(block, rows, columns)
-            blocks.append(sparse.coo_array(block))
-            self._refuse(block.sum(axis=1) == 0, None, "the probabilities sum to 0, not 1. Fill them in.", rows)
-        entries = sparse.coo_array(sparse.vstack(blocks))
-        self.row, self.state = self.row[entries.row], self.state[entries.row]
-        self.action, self.probability = entries.col, entries.data
-
-    def _coded(self, labels: NDArray[Any], column: int | None) -> tuple[list[str], Integers]:
-        self._refuse(np.equal(labels, np.array(None)), column, "it is blank. Fill it in, or remove the row.")
-        codes: dict[str, int] = {}
-        coded = np.array([codes.setdefault(label, len(codes)) for label in labels])
-        return list(codes), coded
-
-    def _refuse_repeats(self, keys: Integers, what: str) -> None:
-        repeated = np.ones(len(keys), dtype=bool)
-        repeated[np.unique(keys, return_index=True)[1]] = False
-        earlier = self.row[np.argmax(keys == keys[repeated.argmax()])]
-        self._refuse(repeated, None, f"row {earlier} has the same {what}. Keep one of them.")
-
-    def _require_probabilities(self, values: Floats, rows: Integers, columns: list[int]) -> None:
-        if (faulty := ~((values >= 0) & (values <= 1 + 1e-6))).any():
-            at, column = np.argwhere(faulty)[0]
-            problem = f"{values[at, column]:g} is not a probability. Give a number from 0 to 1."
-            raise self._table.error(rows[at], columns[column], problem)
-
-    def _normalise(self) -> None:
-        """Each entry may be off by half of the last digit typed, taking at least two digits."""
-        values = self.probability
-        digits = next((d for d in range(2, 7) if np.allclose(values, values.round(d), rtol=0, atol=1e-7)), 6)
-        allowed = min(0.4999 * 10.0**-digits * len(self.actions), _MOST_ROUNDING) + 1e-6 * (digits > 2)
-        totals = np.bincount(self.state, values)[self.state]
-        faulty = np.abs(totals - 1) > allowed
-        problem = f"the state's probabilities sum to {totals[faulty.argmax()]:.7g}, not 1. Correct them."
-        self._refuse(faulty, None, problem)
-        self.probability = values / totals
-
-    def _refuse(self, faulty: Flags, column: int | None, problem: str, rows: Integers | None = None) -> None:
-        if faulty.any():
-            raise self._table.error((self.row if rows is None else rows)[faulty.argmax()], column, problem)
+def normalised(chances: Floats, where: Callable[[int], str]) -> Floats:
+    """Rows of probabilities, rescaled to sum to 1. `where` names a row that is more than rounding away."""
+    if (faulty := ~((chances >= 0) & (chances <= 1 + 1e-6))).any():
+        at, column = np.argwhere(faulty)[0]
+        raise InputError(f"{where(at)}: {chances[at, column]:g} is not a probability. Give a number from 0 to 1.")
+    totals = chances.sum(axis=1)
+    off = np.abs(totals - 1)
+    if off.max() > 1e-6 and (faulty := off > rounding_allowance(chances, chances.shape[1])).any():
+        at = faulty.argmax()
+        raise InputError(f"{where(at)}: the probabilities sum to {totals[at]:.7g}, not 1. Give one for every action.")
+    return np.asarray(chances / totals[:, None])
 
 
-def _state_columns(table: Table, log: Log) -> list[int]:
-    if not log.state_columns:
-        if "state" in table:
-            raise InputError(f"{table.name} is keyed by state, but {log.name} has none. Name it with --state.")
-        return []
-    if all(name in table for name in log.state_columns):
-        return [table.position(name) for name in log.state_columns]
-    if len(log.state_columns) == 1:
-        if "state" in table:
-            return [table.position("state")]
-        if table.source.names[0] == "" and any(table.source.names):
-            return [0]  # A data frame's index, saved without a name.
-    raise InputError(
-        f"{table.name} must give the state in {listing(log.state_columns)}, as {log.name} does. "
-        f"Its columns are {listing(table.columns)}."
-    )
-
-
-def _line_up_actions(table: Table, names: Sequence[str], log: Log) -> tuple[tuple[str, ...], Integers]:
+def line_up_actions(policy: str, names: Sequence[str], log: Log) -> tuple[tuple[str, ...], Integers]:
     """All actions, and where among them each of `names` stands. Letter case counts only if it must."""
     codes = {action: at for at, action in enumerate(log.actions)}
     given = set(names)
@@ -207,9 +107,11 @@ def _line_up_actions(table: Table, names: Sequence[str], log: Log) -> tuple[tupl
     names = [name if name in codes else spare.pop(name.casefold(), name) for name in names]
     if not any(name in codes for name in names):
         raise InputError(
-            f"None of the actions of {table.name} ({listing(names, 5)}) is among those of {log.name} "
+            f"None of the actions of {policy} ({listing(names, 5)}) is among those of {log.name} "
             f"({listing(log.actions, 5)}). Spell them as in the log."
         )
+    if len(set(names)) < len(names):
+        raise InputError(f"{policy} names an action twice among {listing(names)}. Keep one of each.")
     places = np.array([codes.setdefault(name, len(codes)) for name in names])
-    limits.require_within(table.name, "actions", len(codes), "Group them into fewer choices.")
+    limits.require_within(policy, "actions", len(codes), "Group them into fewer choices.")
     return tuple(codes), places

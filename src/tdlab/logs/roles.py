@@ -8,6 +8,8 @@ from tdlab.errors import InputError
 from tdlab.logs import limits
 from tdlab.logs.table import Names, Table, listing
 
+_SEVERAL = ("episode", "cluster", "state", "next_state", "features")
+
 
 @dataclass(frozen=True)
 class Roles:
@@ -15,6 +17,8 @@ class Roles:
 
     columns: dict[str, list[int]]
     constant_reward: float | None
+    policies: dict[str, dict[str, int]]
+    one_step: bool
 
     def __contains__(self, role: str) -> bool:
         return role in self.columns
@@ -24,32 +28,29 @@ class Roles:
 
     @property
     def observed(self) -> list[str]:
-        """The ways in which the log describes its states."""
-        return [role for role in ("state", "features") if role in self]
-
-    @property
-    def one_step(self) -> bool:
-        """Whether each row stands alone, as nothing ties it to another."""
-        return not (self.observed or "episode" in self or "terminated" in self or "truncated" in self)
+        """What the log says of each state, and so must say of each successor."""
+        return [role for role in ("state", "features", "policies") if role in self]
 
     @property
     def needs_next_row(self) -> bool:
         return any(f"next_{role}" not in self for role in self.observed)
 
 
-def find_roles(table: Table, named: dict[str, Names | None], reward: str | float | None) -> Roles:
+def find_roles(
+    table: Table, named: dict[str, Names | None], reward: str | float | None, policies: Names, one_step: bool
+) -> Roles:
     """Roles from the columns that were `named`, and for the rest from the default names."""
     constant = _constant(table, reward)
     if constant is None:
         named = named | {"reward": None if reward is None else str(reward)}
     columns = {role: table.select(names) for role, names in named.items() if names is not None}
     taken = {at for role, positions in columns.items() if role != "features" for at in positions}
-    for role in (role for role, names in named.items() if names is None and role != "features"):
+    for role in (role for role, names in named.items() if names is None and role not in ("features", "cluster")):
         default = "t" if role == "time" else role
         if default in table and table.position(default) not in taken:
             columns[role] = [table.position(default)]
     for role, positions in columns.items():
-        if not positions or (len(positions) > 1 and role not in ("episode", "state", "next_state", "features")):
+        if not positions or (len(positions) > 1 and role not in _SEVERAL):
             raise InputError(f"{table.name}: {len(positions)} columns were given for {role}. Name one.")
     if constant is None and "reward" not in columns:
         raise InputError(
@@ -57,9 +58,16 @@ def find_roles(table: Table, named: dict[str, Names | None], reward: str | float
             "give a number that every row earns."
         )
     if "features" in columns:
-        _add_next_features(table, columns)
+        columns["features"] = _without_successors(table, columns["features"])
+        limits.require_within(table.name, "features", len(columns["features"]), "Choose fewer with --features.")
+    patterns = [pattern.strip() for pattern in policies.split(",")] if isinstance(policies, str) else policies
+    actions = {pattern: _add_policy(table, columns, pattern) for pattern in patterns}
+    for role in ("features", "policies"):
+        if role in columns and len(following := _successors(table, columns[role])) == len(columns[role]):
+            columns[f"next_{role}"] = following
     _settle_next_state(table, columns, named["next_state"] is not None)
-    return Roles(columns, constant)
+    nothing_links_rows = not columns.keys() & {"state", "features", "episode", "terminated", "truncated"}
+    return Roles(columns, constant, actions, one_step or nothing_links_rows)
 
 
 def _constant(table: Table, reward: str | float | None) -> float | None:
@@ -76,13 +84,24 @@ def _successors(table: Table, positions: list[int]) -> list[int]:
     return [table.position(name) for name in names if name in table]
 
 
-def _add_next_features(table: Table, columns: dict[str, list[int]]) -> None:
-    # A glob such as *_speed also matches next_wind_speed.
-    successors = set(_successors(table, columns["features"]))
-    features = columns["features"] = [at for at in columns["features"] if at not in successors]
-    limits.require_within(table.name, "features", len(features), "Choose fewer with --features.")
-    if len(following := _successors(table, features)) == len(features):
-        columns["next_features"] = following
+def _without_successors(table: Table, positions: list[int]) -> list[int]:
+    """A glob such as *_speed also matches next_wind_speed."""
+    successors = set(_successors(table, positions))
+    return [at for at in positions if at not in successors]
+
+
+def _add_policy(table: Table, columns: dict[str, list[int]], pattern: str) -> dict[str, int]:
+    """Add the columns that `pattern` matches to the role "policies". Return each action's place among those."""
+    if pattern.count("*") != 1:
+        raise InputError(f"The policy columns {pattern!r} must have one * where the action stands, as 'p_*' has.")
+    taken = {at for role, positions in columns.items() if role not in ("features", "policies") for at in positions}
+    matched = [at for at in _without_successors(table, table.select([pattern])) if at not in taken]
+    before, after = map(len, pattern.split("*"))
+    actions = table.cells.labels([table.columns[at][before : -after or None] for at in matched])
+    if not matched or len(set(actions)) < len(actions):
+        raise InputError(f"{table.name}: {pattern!r} must match one column for each action. Narrow it, or rename them.")
+    columns.setdefault("policies", []).extend(matched)
+    return {action: at for at, action in enumerate(actions, len(columns["policies"]) - len(matched))}
 
 
 def _settle_next_state(table: Table, columns: dict[str, list[int]], was_named: bool) -> None:

@@ -29,6 +29,9 @@ class Steps:
         next_features: Likewise for the successor.
         action: An index into `Log.actions`.
         propensity: The logging policy's probability of the action.
+        cluster: The episode's cluster, counting from 0.
+        policies: (n, m) values of the columns that `Log.policy_columns` lists.
+        next_policies: Likewise for the successor.
     """
 
     row: Integers
@@ -43,6 +46,9 @@ class Steps:
     next_features: Floats | None = None
     action: Integers | None = None
     propensity: Floats | None = None
+    cluster: Integers | None = None
+    policies: Floats | None = None
+    next_policies: Floats | None = None
 
     def __post_init__(self) -> None:
         for array in self.arrays().values():

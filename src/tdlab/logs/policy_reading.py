@@ -1,0 +1,52 @@
+"""The one way in for every kind of policy."""
+
+from typing import Any
+
+from tdlab.arrays import Floats
+from tdlab.errors import InputError
+from tdlab.logs.log import Log
+from tdlab.logs.policy import Policy, RowPolicy, line_up_actions, normalised
+from tdlab.logs.policy_functions import function_policy
+from tdlab.logs.policy_tables import table_policy
+from tdlab.logs.steps import Steps
+from tdlab.logs.table import read_table
+
+
+def read_policy(source: Any, log: Log, **table_options: Any) -> Policy:
+    """Read a policy for the states and actions of `log`.
+
+    Args:
+        source: One of three things. A file or a data frame, as for `read_table`, which also takes
+            `table_options`: wide (`state`, then a column for each action), long (`state,action,probability`)
+            or deterministic (`state,action`). One of the patterns in `log.policy_columns`. Or a classifier or
+            a function, which gets a batch of states (features if the log has them, else labels) and returns
+            (n, A) probabilities or (n,) actions.
+        log: The log that the policy is to be applied to.
+    """
+    if not log.actions:
+        raise InputError(f"{log.name} has no column 'action', which a policy needs. Name it with --action.")
+    if isinstance(source, Policy):
+        return source
+    if isinstance(source, str) and source in log.policy_columns:
+        return _column_policy(source, log)
+    if callable(function := getattr(source, "predict_proba", source)):
+        return function_policy(function, log)
+    return table_policy(read_table(source, **table_options), log)
+
+
+def _column_policy(pattern: str, log: Log) -> Policy:
+    columns = log.policy_columns[pattern]
+    own = list(columns.values())
+
+    def chances(steps: Steps) -> tuple[Floats, Floats]:
+        assert steps.policies is not None
+        assert steps.next_policies is not None
+        return (
+            normalised(steps.policies[:, own], lambda at: f"{log.name}, row {steps.row[at]}, columns {pattern}"),
+            normalised(steps.next_policies[:, own], lambda at: f"{log.name}, after row {steps.row[at]}, {pattern}"),
+        )
+
+    actions, places = line_up_actions(pattern, list(columns), log)
+    for steps in log.batches():
+        chances(steps)
+    return RowPolicy(pattern, actions, None, chances, places)

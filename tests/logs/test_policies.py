@@ -1,0 +1,98 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from tdlab.errors import InputError
+from tdlab.logs import read_log, read_policy
+
+LOG = """episode,state,x,z,action,reward,terminated,p_0,p_2,q2,site
+1,5,0.1,0,0,1,0,0.9,0.1,1,north
+1,6,0.2,0,2,1,1,0.8,0.2,1,north
+2,5,0.3,0,2,1,0,0.7,0.3,1,south
+2,7,0.4,0,0,1,0,0.6,0.4,1,south
+3,8,0.5,0,0,1,0,0.5,0.5,1,east
+"""
+
+
+def assert_follows_x(policy, log):
+    [steps] = log.batches()
+    assert policy.matrix is None
+    assert policy.taken(steps) == pytest.approx([0.9, 0.2, 0.3])
+    assert policy.probabilities(steps)[:, 1] == pytest.approx([0.1, 0.2, 0.3])
+    assert policy.next_probabilities(steps)[:, 1] == pytest.approx([0.2, 0.2, 0.4])
+
+
+def test_clusters_without_a_usable_step_are_not_counted(saved, columns):
+    log = read_log(saved(LOG), cluster="site")
+    assert (log.clusters, columns(log, "cluster")) == (2, [[0, 0, 1]])
+    with pytest.raises(InputError, match=r"row 1, column 'state'.*another cluster"):
+        read_log(saved(LOG), cluster="state", state="site")
+
+
+def test_columns_of_the_log(saved):
+    log = read_log(saved(LOG), policy_columns=["q*", "p_*"])
+    assert_follows_x(read_policy("p_*", log), log)
+    assert read_policy("q*", log).taken(next(log.batches())).tolist() == [0, 1, 1]
+    with pytest.raises(InputError, match=r"row 3.*sum to 0\.8"):
+        read_policy("p_*", read_log(saved(LOG.replace("0.7,", "0.5,")), policy_columns="p_*"))
+
+
+def test_a_function_of_features_is_called_once(saved):
+    calls = []
+
+    def choose(states):
+        calls.append(len(states))
+        return np.column_stack((1 - states[:, 0], states[:, 0]))
+
+    log = read_log(saved(LOG), features="x")
+    assert_follows_x(read_policy(choose, log), log)
+    assert calls == [4]
+
+
+def test_a_classifier_orders_its_own_inputs_and_classes(saved):
+    class Classifier:
+        classes_, feature_names_in_ = np.array([2.0, 0.0]), np.array(["z", "x"])
+
+        def predict_proba(self, states):
+            x = np.asarray(states)[:, 1]
+            return np.column_stack((x, 1 - x))
+
+    log = read_log(saved(LOG), features="x,z")
+    assert_follows_x(read_policy(Classifier().predict_proba, log), log)
+    assert_follows_x(read_policy(Classifier(), log), log)
+
+
+@pytest.mark.parametrize("function", [lambda states: states - 5, lambda states: np.eye(3)[states - 5]])
+def test_a_function_of_labels_may_choose_unseen_actions(saved, function):
+    policy = read_policy(function, read_log(saved(LOG)))
+    assert policy.actions == ("0", "2", "1")
+    assert policy.matrix.toarray().tolist() == [[1, 0, 0], [0, 0, 1], [0, 1, 0], [0, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: 0, "shape"),
+        (lambda x: x[:, 0], "no action"),
+        (lambda x: np.ones((len(x), 1)), "1 columns"),
+        (lambda x: np.ones((len(x), 2)), "row 1.*sum to 2"),
+        (lambda x: np.full((len(x), 2), np.nan), "not a probability"),
+    ],
+)
+def test_bad_functions(saved, function, message):
+    with pytest.raises(InputError, match=message):
+        read_policy(function, read_log(saved(LOG), features="x"))
+
+
+@pytest.mark.parametrize("options", [{}, {"state": "s", "one_step": True}])
+@pytest.mark.parametrize("table", [{"a": [0.25], "b": [0.75]}, {"action": ["b", "a"], "probability": [0.75, 0.25]}])
+def test_a_policy_without_states(saved, options, table):
+    log = read_log(saved("s,action,reward\n1,a,1\n2,b,0\n"), **options)
+    assert log.episodes == 2
+    assert read_policy(pd.DataFrame(table), log).taken(next(log.batches())).tolist() == [0.25, 0.75]
+
+
+@pytest.mark.parametrize("ends", [None, "terminated"])
+def test_unrelated_rows_are_not_taken_for_one_episode(saved, ends):
+    with pytest.raises(InputError, match="--one-step"):
+        read_log(saved("state,action,reward\n1,a,1\n2,b,0\n"), ends=ends)
