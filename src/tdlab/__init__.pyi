@@ -18,3 +18,5 @@ from .loading import load as load
 from .logs import read_log as read_log
 from .tasks import Task as Task
 from .transitions import Transitions as Transitions
+from .evaluation import Evaluation as Evaluation
+from .evaluation import evaluate as evaluate

@@ -1,19 +1,28 @@
 """A log's states as features, and the weights on those features as a model of its columns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
-from tdlab.arrays import Floats, Integers, Matrix, Sparse
+from tdlab.arrays import Flags, Floats, Integers, Matrix, Sparse
 from tdlab.errors import InputError
 from tdlab.fitting.model import LabelValues, LinearValues, ValueModel
 from tdlab.logs import Log, Policy, Steps
-from tdlab.solvers.fixed_point import whiten
+from tdlab.solvers.fixed_point import System, whiten
 from tdlab.solvers.moments import Moments
 from tdlab.transitions import Transitions
+
+_EXITS_TO_BELIEVE_A_LOOP = 10
+
+
+def ratios_of(steps: Steps, policy: Policy | None) -> Floats:
+    if policy is None or steps.propensity is None:
+        return np.ones(len(steps))
+    return policy.taken(steps) / steps.propensity
 
 
 class Encoding(ABC):
@@ -46,43 +55,61 @@ class Encoding(ABC):
         """Factors for the features that help iterative methods settle, and the weights that predict 1."""
 
     def ratios(self, steps: Steps) -> Floats:
-        if self.policy is None or steps.propensity is None:
-            return np.ones(len(steps))
-        return self.policy.taken(steps) / steps.propensity
+        return ratios_of(steps, self.policy)
+
+    def system(self, trace_decay: float, progress: Callable[[float], None] = lambda done: None) -> System:
+        moments = Moments.zero(self.width)
+        carried: Floats = np.zeros(self.width)
+        for data in self.transitions():
+            moments, carried = moments.plus(data, trace_decay, carried)
+            progress(min(1.0, moments.rows / self.log.transitions))
+        return System(moments)
+
+    def mean_start(self) -> Floats:
+        """The mean features of the episodes' first states."""
+        sums = [self.features(steps)[0].T @ (steps.first / self.log.episodes) for steps in self.log.batches()]
+        return np.asarray(np.sum(sums, axis=0))
 
     def transitions(self) -> Iterator[Transitions]:
         for steps in self.log.batches():
-            x, next_x = self.features(steps)
-            yield Transitions(
-                x, steps.reward, next_x, self.discount, self.ratios(steps), steps.terminated, steps.truncated
-            )
+            (x, next_x), ratios = self.features(steps), self.ratios(steps)
+            yield Transitions(x, steps.reward, next_x, self.discount, ratios, steps.terminated, steps.truncated)
 
 
 class LabelEncoding(Encoding):
     """One feature for each state from which the log takes an action that the policy might take.
 
-    The other states can't be learnt, yet steps lead to them, and to count them as 0 would drag every value
-    toward 0. They share one more feature, which extra rows tie to the mean value of the logged steps.
+    The other states can't be learnt, nor can those caught in a loop by chance. Yet steps lead to them, and to count
+    them as 0 would drag every value toward 0. They are pooled in one more feature, which extra rows tie to the mean
+    value of the logged steps.
     """
 
     def __init__(self, log: Log, policy: Policy | None, discount: float) -> None:
         super().__init__(log, policy, discount)
-        support, reached = np.zeros(len(log.states)), np.zeros(len(log.states), bool)
+        # The last column stands for termination.
+        count = len(log.states)
+        taken, declined = (sparse.csr_array((count + 1, count + 1)) for _ in range(2))
+        reached = np.zeros(count + 1, bool)
         for steps in log.batches():
             assert steps.state is not None
             assert steps.next_state is not None
-            ratios = self.ratios(steps)
-            support += np.bincount(steps.state, ratios, len(support))
-            reached[steps.state[steps.first]] = reached[steps.next_state[~steps.terminated & (ratios > 0)]] = True
+            kept, successor = ratios_of(steps, policy) > 0, np.where(steps.terminated, count, steps.next_state)
+            taken += sparse.csr_array((1.0 * kept, (steps.state, successor)), taken.shape)
+            declined += sparse.csr_array((1.0 - kept, (steps.state, successor)), taken.shape)
+            reached[steps.state[steps.first]] = reached[successor[kept]] = True
+        support = np.where(_chance_loops(taken, declined), 0, taken.sum(axis=1))[:count]
         self.known = np.flatnonzero(support)
         self.described, self.rank = int(np.count_nonzero(log.visits)), len(self.known)
         self.width = self.rank + 1
-        self.pooled = int(np.count_nonzero(reached & (support == 0)))
+        self.pooled = int(np.count_nonzero(reached[:count] & (support == 0)))
         self._codes = np.full(len(support), self.rank, np.int32)
         self._codes[self.known] = np.arange(self.rank)
 
     def features(self, steps: Steps) -> tuple[Matrix, Matrix]:
         return self._one_hot(self._codes[steps.state]), self._one_hot(self._codes[steps.next_state])
+
+    def ratios(self, steps: Steps) -> Floats:
+        return np.where(self._codes[steps.state] < self.rank, super().ratios(steps), 0.0)
 
     def transitions(self) -> Iterator[Transitions]:
         yield from super().transitions()
@@ -103,6 +130,21 @@ class LabelEncoding(Encoding):
     def _one_hot(self, codes: Integers) -> Sparse:
         starts = np.arange(len(codes) + 1, dtype=np.int32)
         return sparse.csr_array((np.ones(len(codes)), codes.astype(np.int32), starts), (len(codes), self.width))
+
+
+def _chance_loops(taken: Sparse, declined: Sparse) -> Flags:
+    """States that the policy's logged steps never leave, though at the rate of other steps that could be chance."""
+    count, loop = connected_components(taken > 0, connection="strong")
+
+    def steps_and_exits(moves: Sparse) -> tuple[Floats, Floats]:
+        edges = moves.tocoo()
+        source, target = loop[edges.row], loop[edges.col]
+        return np.bincount(source, edges.data, count), np.bincount(source, edges.data * (source != target), count)
+
+    (steps, exits), (other_steps, other_exits) = steps_and_exits(taken), steps_and_exits(declined)
+    expected_exits = steps * other_exits / np.maximum(other_steps, 1)
+    by_chance = (exits == 0) & (expected_exits > 0) & (expected_exits < _EXITS_TO_BELIEVE_A_LOOP)
+    return np.asarray(by_chance & (steps < steps.sum() / 20))[loop]
 
 
 class NumericEncoding(Encoding):
@@ -126,7 +168,7 @@ class NumericEncoding(Encoding):
         self.rank = self.width = self._basis.shape[1] + 1
 
     def features(self, steps: Steps) -> tuple[Matrix, Matrix]:
-        return self._encode(steps.features), self._encode(steps.next_features)
+        return self.encode(steps.features), self.encode(steps.next_features)
 
     def model(self, weights: Floats) -> ValueModel:
         return LinearValues(self.log.feature_columns, self._basis @ weights[1:], self._means, float(weights[0]))
@@ -134,14 +176,14 @@ class NumericEncoding(Encoding):
     def conditioning(self, moments: Moments) -> tuple[Floats, Floats]:
         return np.ones(self.width), np.eye(1, self.width)[0]
 
-    def _encode(self, rows: Any) -> Floats:
+    def encode(self, rows: Any) -> Floats:
         return np.column_stack([np.ones(len(rows)), (rows - self._means) @ self._basis])
 
     def _rows(self) -> Iterator[tuple[Floats, Floats]]:
         """The rows that the policy might have produced, and their ratios."""
         for steps in self.log.batches():
             assert steps.features is not None
-            ratios = self.ratios(steps)
+            ratios = ratios_of(steps, self.policy)
             if ratios.any():
                 yield steps.features[ratios > 0], ratios[ratios > 0]
 

@@ -5,19 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from tdlab import checks
-from tdlab.arrays import Floats
 from tdlab.errors import InputError
-from tdlab.fitting.encoding import Encoding, encode
+from tdlab.fitting.encoding import encode
 from tdlab.fitting.model import ValueModel
 from tdlab.fitting.passes import Outcome, Passes
 from tdlab.learners.base import Learner
 from tdlab.learners.registry import method_named
 from tdlab.logs import Log, read_log, read_policy
-from tdlab.solvers.fixed_point import System
-from tdlab.solvers.moments import Moments
 
 
 @dataclass(frozen=True)
@@ -82,7 +77,7 @@ def fit(
     learner = _learner(method, settings)
     log = log if isinstance(log, Log) else read_log(log)
     encoding = encode(log, None if policy is None else read_policy(policy, log), discount)
-    system = _system(encoding, settings.get("trace_decay", 0.0), progress)
+    system = encoding.system(settings.get("trace_decay", 0.0), progress)
     if learner.name == "lstd":
         outcome = Outcome(system.fixed_point(settings.get("ridge", 0.0)))
     elif getattr(learner, "average", False):
@@ -104,7 +99,7 @@ def fit(
         passes=outcome.passes,
         settled=outcome.settled,
         projected_bellman_error=system.projected_bellman_error(outcome.weights),
-        mean_start_value=_mean_start_value(encoding, outcome.weights),
+        mean_start_value=float(encoding.mean_start() @ outcome.weights),
     )
 
 
@@ -114,17 +109,3 @@ def _learner(method: str, settings: dict[str, Any]) -> Learner[Any]:
     if unknown := sorted(settings.keys() - (accepted - {"average"})):
         raise InputError(f"{kind.name} takes no {unknown[0].replace('_', ' ')}. Leave it out, or change the method.")
     return kind(**settings, **({"average": True} if "average" in accepted else {}))
-
-
-def _system(encoding: Encoding, trace_decay: float, progress: Callable[[float], None]) -> System:
-    moments = Moments.zero(encoding.width)
-    carried: Floats = np.zeros(encoding.width)
-    for data in encoding.transitions():
-        moments, carried = moments.plus(data, trace_decay, carried)
-        progress(min(1.0, moments.rows / encoding.log.transitions))
-    return System(moments)
-
-
-def _mean_start_value(encoding: Encoding, weights: Floats) -> float:
-    values = [(encoding.features(steps)[0] @ weights)[steps.first] for steps in encoding.log.batches()]
-    return float(sum(batch.sum() for batch in values) / sum(map(len, values)))

@@ -39,6 +39,12 @@ class System:
         weights: Floats = basis @ solve(basis.T @ a @ basis, basis.T @ self.moments.b)
         return weights
 
+    def adjoint(self, query: Floats) -> Floats:
+        """The u with Aᵀu = query: a change in b moves query·w by u times as much."""
+        basis: Any = self.basis
+        solution: Floats = basis @ solve(basis.T @ self.moments.a.T @ basis, basis.T @ query)
+        return solution
+
     def projected_bellman_error(self, weights: Floats) -> float:
         """eᵀC⁺e with e = b - Aw, as means over the rows."""
         error = self.basis.T @ (self.moments.b - self.moments.a @ weights)
