@@ -39,6 +39,7 @@ class Database:
     def __init__(self, name: str) -> None:
         self.name = name
         self.folder = scratch_folder(self)
+        self.originals: dict[str, str] = {}
         self._bound = 0
         self.connection = duckdb.connect(
             config={
@@ -78,6 +79,8 @@ class Database:
             return f"{self.name}, {refusal[1]}"
         if "Invalid unicode" in message:
             return f"{self.name} {NOT_UTF8}"
+        for copy, original in self.originals.items():
+            message = message.replace(copy, original)
         cause = re.split(r"Possible |\n\n|Try ", message)[0].strip().replace("\n", "; ")
         return f"Can't read {self.name}: {cause[:400].rstrip('.')}. Correct the file, or export it again."
 

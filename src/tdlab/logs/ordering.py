@@ -2,6 +2,7 @@
 
 from tdlab.logs import limits
 from tdlab.logs.cells import label_order
+from tdlab.logs.conventions import LOGARITHM
 from tdlab.logs.database import Columns
 from tdlab.logs.roles import Roles
 from tdlab.logs.table import Table, stacked
@@ -55,6 +56,8 @@ class OrderedRows:
                 expressions[role] = cells.key(columns)
             elif role == "time":
                 expressions[role], self.numeric_time = cells.time(columns[0])
+            elif role == "propensity" and self._table.columns[columns[0]] == LOGARITHM:
+                expressions[role] = f"exp({cells.number(columns[0])})"
             else:
                 expressions[role] = cells.number(columns[0])
         return expressions

@@ -90,11 +90,11 @@ def normalised(chances: Floats, where: Callable[[int], str]) -> Floats:
     """Rows of probabilities, rescaled to sum to 1. `where` names a row that is more than rounding away."""
     if (faulty := ~((chances >= 0) & (chances <= 1 + 1e-6))).any():
         at, column = np.argwhere(faulty)[0]
-        raise InputError(f"{where(at)}: {chances[at, column]:g} is not a probability. Give a number from 0 to 1.")
+        raise InputError(f"{where(int(at))}: {chances[at, column]:g} is not a probability. Give a number from 0 to 1.")
     totals = chances.sum(axis=1)
     off = np.abs(totals - 1)
     if off.max() > 1e-6 and (faulty := off > rounding_allowance(chances, chances.shape[1])).any():
-        at = faulty.argmax()
+        at = int(faulty.argmax())
         raise InputError(f"{where(at)}: the probabilities sum to {totals[at]:.7g}, not 1. Give one for every action.")
     return np.asarray(chances / totals[:, None])
 

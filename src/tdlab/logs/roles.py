@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tdlab import checks
 from tdlab.errors import InputError
 from tdlab.logs import limits
+from tdlab.logs.conventions import conventional_columns
 from tdlab.logs.table import Names, Table, listing
 
 _SEVERAL = ("episode", "cluster", "state", "next_state", "features")
@@ -49,6 +50,9 @@ def find_roles(
         default = "t" if role == "time" else role
         if default in table and table.position(default) not in taken:
             columns[role] = [table.position(default)]
+    for role, positions in conventional_columns(table, not columns.keys() & {"state", "features"}).items():
+        if role in named and role not in columns and taken.isdisjoint(positions):
+            columns[role] = positions
     for role, positions in columns.items():
         if not positions or (len(positions) > 1 and role not in _SEVERAL):
             raise InputError(f"{table.name}: {len(positions)} columns were given for {role}. Name one.")
@@ -80,7 +84,9 @@ def _constant(table: Table, reward: str | float | None) -> float | None:
 
 
 def _successors(table: Table, positions: list[int]) -> list[int]:
-    names = (f"next_{table.columns[at]}" for at in positions)
+    names = [table.columns[at] for at in positions]
+    # RLlib calls the successor of obs new_obs.
+    names = [f"new_{name}" if name.startswith("obs") and f"new_{name}" in table else f"next_{name}" for name in names]
     return [table.position(name) for name in names if name in table]
 
 

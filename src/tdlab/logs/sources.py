@@ -7,13 +7,17 @@ import itertools
 import os
 import re
 import shutil
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
+
+import numpy as np
 
 from tdlab.errors import InputError
 from tdlab.logs import limits
 from tdlab.logs.database import NOT_UTF8, Database, refuse
+from tdlab.logs.datasets import Chunk, find_dataset, joined
 from tdlab.logs.dialect import SPACED_CELL, Dialect, find_dialect
 
 _SAMPLE_LINES = 100
@@ -24,26 +28,42 @@ _SPREADSHEETS = {".xlsx", ".xls", ".ods"}
 
 @dataclass(frozen=True)
 class Source:
-    """A query whose columns are `row`, which counts rows of data from 1, and `c0`, `c1` and so on."""
+    """A query whose columns are `row`, which counts rows of data from 1, and `c0`, `c1` and so on.
+
+    Attributes:
+        wholes: If arrays or records were opened out, the name of the column that each is a part of.
+        vectors: Those of `wholes` that hold an array.
+    """
 
     query: str
     names: list[str]
     types: list[str]
     decimal: str = "."
     untyped: bool = False
+    wholes: Sequence[str] = ()
+    vectors: frozenset[str] = frozenset()
+
+    def whole(self, at: int) -> str:
+        return (self.wholes or self.names)[at]
 
 
 def source_name(source: Any) -> str:
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else "the data frame"
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source)
+    return "the data frame" if "Frame" in type(source).__name__ else "the data set"
 
 
 def open_source(database: Database, source: Any, separator: str | None, encoding: str, header: bool | None) -> Source:
-    if not isinstance(source, str | os.PathLike):
+    if isinstance(source, str | os.PathLike):
+        source = Path(source).expanduser()
+    if chunks := find_dataset(source, database.name):
+        return _dataset(database, chunks)
+    if not isinstance(source, Path):
         return _frame(database, source)
-    files = _files(Path(source).expanduser())
+    files = _files(source)
     suffix = Path(files[0].name.lower().removesuffix(".gz")).suffix
     if suffix in _PARQUET:
-        return _parquet(database, files, partitioned=not Path(source).is_file())
+        return _parquet(database, files, partitioned=not source.is_file())
     if suffix in _SPREADSHEETS:
         raise InputError(f"{database.name} is a spreadsheet. Save it as CSV.")
     try:
@@ -61,13 +81,10 @@ def open_source(database: Database, source: Any, separator: str | None, encoding
 def _files(path: Path) -> list[Path]:
     if path.is_dir():
         # Spark and its like keep their own records under names that start with _ or a dot.
-        found = [
-            file
-            for file in path.rglob("*")
-            if file.suffix in _PARQUET and not any(part[0] in "._" for part in file.relative_to(path).parts)
-        ]
+        shown = [file for file in path.rglob("*") if not any(part[0] in "._" for part in file.relative_to(path).parts)]
+        found = [file for file in shown if file.suffix in _PARQUET] or [file for file in shown if file.suffix in _JSON]
         if not found:
-            raise InputError(f"The folder {path} holds no Parquet files. Name a file instead.")
+            raise InputError(f"The folder {path} holds no Parquet or JSON Lines files. Name a file instead.")
     else:
         found = [path] if path.exists() else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
         if not found:
@@ -86,6 +103,7 @@ def _open(file: Path, encoding: str) -> IO[str]:
 def _as_utf8(database: Database, file: Path, encoding: str) -> Path:
     """A copy with plain line ends and no byte-order mark, which can be reread even if `file` is a pipe."""
     copy = database.folder / f"{len(list(database.folder.iterdir()))}.txt"
+    database.originals[str(copy)] = file.name
     with _open(file, encoding) as text, copy.open("w", encoding="utf-8", newline="") as plain:
         plain.write(text.read(1).removeprefix("\ufeff"))
         shutil.copyfileobj(text, plain)
@@ -111,9 +129,42 @@ def _parquet(database: Database, files: list[Path], partitioned: bool = False) -
 def _json(database: Database, files: list[Path]) -> Source:
     paths = _bind_files(database, files)
     whole = "sample_size = -1, union_by_name = true, map_inference_threshold = -1, field_appearance_threshold = 0"
-    names = _typed(database, f"read_json({paths}, records = true, maximum_depth = 2, {whole})").names
-    columns = database.bind(dict.fromkeys(names, "VARCHAR"))
-    return _typed(database, f"read_json({paths}, records = true, columns = {columns})", untyped=True)
+    found = _typed(database, f"read_json({paths}, records = true, maximum_depth = 6, {whole})")
+    # Only the nesting of arrays is taken from the guess.
+    types = ["VARCHAR" + kind[len(kind.rstrip("[]")) :] for kind in found.types]
+    columns = database.bind(dict(zip(found.names, types, strict=True)))
+    source = _typed(database, f"read_json({paths}, records = true, columns = {columns})", untyped=True)
+    if "policy_batches" in source.names:
+        raise InputError(f"{database.name} holds RLlib's batches for several policies. Save each one's apart.")
+    batched = {"type", "rewards"} <= set(source.names) and types[source.names.index("rewards")] != "VARCHAR"
+    return _unbatched(database, source) if batched else source
+
+
+def _unbatched(database: Database, source: Source) -> Source:
+    """RLlib's older stack writes a batch on each line, with a list for each column."""
+    cells = [f"unnest(c{at})" if kind.endswith("]") else f"c{at}" for at, kind in enumerate(source.types)]
+    rows = _typed(database, f"(SELECT {', '.join(cells)} FROM ({source.query}))", untyped=True)
+    return replace(rows, names=source.names)
+
+
+def _dataset(database: Database, chunks: Iterator[Chunk]) -> Source:
+    source = None
+    try:
+        for columns, wholes, vectors in joined(chunks, database.name):
+            database.connection.register("chunk", {f"c{at}": array for at, array in enumerate(columns.values())})
+            database.run("INSERT INTO dataset FROM chunk" if source else "CREATE TABLE dataset AS FROM chunk")
+            if not source:
+                plain = _typed(database, "dataset")
+                source = replace(plain, names=list(columns), wholes=list(wholes.values()), vectors=frozenset(vectors))
+    except InputError:
+        raise
+    except UnicodeError:
+        raise InputError(f"{database.name} holds images. Reduce them to a few features first.") from None
+    except (OSError, KeyError, ValueError) as error:
+        raise InputError(f"Can't read {database.name}: {error}. Download or export it again.") from None
+    if not source:
+        raise InputError(f"{database.name} is empty. Give a data set with at least one step.")
+    return source
 
 
 def _frame(database: Database, frame: Any) -> Source:
@@ -124,11 +175,16 @@ def _frame(database: Database, frame: Any) -> Source:
         frame.lazy().sink_parquet(file)
         return _parquet(database, [file])
     if "pandas" not in library or not hasattr(frame, "columns"):
-        raise InputError(f"Can't read a {type(frame).__name__}. Give a path, or a pandas or Polars data frame.")
+        raise InputError(f"Can't read a {type(frame).__name__}. Give a path, a data frame or a data set.")
     if indexed := [name for name in frame.index.names if name is not None and name not in frame.columns]:
         frame = frame.reset_index(indexed)
     # DuckDB would guess the type of a column of objects from a sample.
-    frame = frame.astype({name: "string" for name, dtype in frame.dtypes.items() if dtype == "object"})
+    database.run(f"SET pandas_analyze_sample = {len(frame) + 1}")
+    objects = frame.loc[:, frame.dtypes == "object"]
+    plain = [
+        name for name, cells in objects.head(1).items() if not any(isinstance(c, list | np.ndarray) for c in cells)
+    ]
+    frame = frame.astype(dict.fromkeys(plain, "string"))
     database.attempt(lambda: database.connection.register("frame", frame))
     return _typed(database, "frame")
 

@@ -14,6 +14,7 @@ from tdlab.files import PathLike
 from tdlab.logs import limits
 from tdlab.logs.cells import Cells
 from tdlab.logs.database import Columns, Database
+from tdlab.logs.nesting import opened_out
 from tdlab.logs.sources import Source, open_source, source_name
 from tdlab.logs.writing import write_with_column
 
@@ -33,7 +34,8 @@ def read_table(
     """Open a table. Its rows are read when they are asked for.
 
     Args:
-        source: A CSV, TSV or JSON Lines file; a Parquet file, folder or glob; or a pandas or Polars frame.
+        source: A CSV, TSV or JSON Lines file; a Parquet file, folder or glob; a pandas or Polars frame; a
+            dictionary of arrays; or a Minari, d3rlpy or D4RL data set, in memory or saved.
         separator: One character, "tab" or "space". Found from the first lines if left out.
         decimal: "." or ",". Found from the first lines if left out.
         encoding: The encoding of a text file, which is never guessed.
@@ -45,9 +47,10 @@ def read_table(
         raise InputError(f"The decimal mark is {decimal!r}, but it must be '.' or ','.")
     markers = [missing] if isinstance(missing, str | int | float) else missing
     database = Database(source_name(source))
-    opened = open_source(database, source, separator, encoding, header)
+    stored = open_source(database, source, separator, encoding, header)
+    opened = opened_out(database, stored)
     cells = Cells(database, opened, decimal or opened.decimal, list(map(str, markers)), time_format)
-    return Table(database, opened, cells)
+    return Table(database, stored, opened, cells)
 
 
 def listing(names: Sequence[str], most: int = 12) -> str:
@@ -73,12 +76,13 @@ class Table:
         columns: The names of its columns. One that has none goes by its position, as column1 does.
     """
 
-    def __init__(self, database: Database, source: Source, cells: Cells) -> None:
+    def __init__(self, database: Database, stored: Source, source: Source, cells: Cells) -> None:
         self.name = database.name
         self.columns = tuple(name or f"column{at + 1}" for at, name in enumerate(source.names))
         self.database = database
         self.source = source
         self.cells = cells
+        self._stored = stored
         self._staged = 0
         self._positions: dict[str, list[int]] = {}
         for at, name in enumerate(self.columns):
@@ -99,6 +103,16 @@ class Table:
         if len(found) > 1:
             raise InputError(f"{self.name} has {len(found)} columns named {name!r}. Rename all but one.")
         return found[0]
+
+    def parts(self, name: str) -> list[int]:
+        """The position of the column `name`, or of those that it was opened out into, if any."""
+        if name in self:
+            return [self.position(name)]
+        return [at for at, whole in enumerate(self.source.wholes) if _folded(whole) == _folded(name)]
+
+    def first_cell(self, at: int) -> str | None:
+        first = self.database.run(f"SELECT c{at}::VARCHAR FROM ({self.source.query}) LIMIT 1")
+        return first[0][0] if first else None
 
     def select(self, names: Names) -> list[int]:
         """The positions of columns given as a list, or as comma-separated names and globs."""
@@ -121,7 +135,7 @@ class Table:
         """Write the table with one more column, as CSV, TSV or Parquet, or as CSV on standard output."""
         if name in self:
             raise InputError(f"{self.name} already has a column {name!r}. Rename or remove that column.")
-        write_with_column(self.database, self.source, self.cells.decimal, name, values, path)
+        write_with_column(self.database, self._stored, self.cells.decimal, name, values, path)
 
     def stage(self, expressions: dict[str, str]) -> tuple[str, int]:
         """Work out `expressions` for every row, into a database table. Return its name and length."""
@@ -139,7 +153,7 @@ class Table:
         return InputError(f"{self.name}, row {row}{where}: {problem}")
 
     def _matching(self, pattern: str) -> list[int]:
-        if pattern in self:
-            return [self.position(pattern)]
+        if parts := self.parts(pattern):
+            return parts
         matches = [name for name in self.columns if fnmatch.fnmatchcase(name.casefold(), pattern.casefold())]
         return [self.position(name) for name in matches or [pattern]]

@@ -76,7 +76,11 @@ def _write_text(database: Database, source: Source, rows: str, name: str, separa
 def _write_parquet(database: Database, source: Source, rows: str, name: str, file: Path) -> None:
     cells = [f"c{at}" for at in range(len(source.names))]
     if source.untyped:
-        [types] = database.run(f"SELECT {', '.join(map(_lossless_type, cells))} FROM ({rows})")
+        fitting = (
+            _lossless_type(cell) if kind == "VARCHAR" else f"'{kind}'"
+            for cell, kind in zip(cells, source.types, strict=True)
+        )
+        [types] = database.run(f"SELECT {', '.join(fitting)} FROM ({rows})")
         cells = [f"{cell}::{kind}" for cell, kind in zip(cells, types, strict=True)]
     names = [(text or f"column{at + 1}").replace('"', '""') for at, text in enumerate([*source.names, name])]
     columns = ", ".join(f'{cell} AS "{text}"' for cell, text in zip([*cells, "added"], names, strict=True))

@@ -1,0 +1,70 @@
+"""Peak memory and time on a very long Parquet log.
+
+    python benchmarks/scale.py                          # read the log, and pass over it once
+    python benchmarks/scale.py fit --discount 1         # any tdlab command; the log is put after its name
+    python benchmarks/scale.py evaluate --policy POLICY --discount 1
+
+The log has episodes of 20 steps, 1,000 states and 5 actions. Its rows are in order of time, so that every
+episode is scattered over the whole file. POLICY stands for a policy file that is written with it.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+STEPS, STATES, ACTIONS = 20, 1000, 5
+READ = "import sys, tdlab; log = tdlab.read_log(sys.argv[1]); print(log, sum(map(len, log.batches())))"
+
+
+def write_log(path: Path, rows: int) -> None:
+    import duckdb
+
+    episodes = rows // STEPS
+    duckdb.execute(
+        f"""COPY (
+            SELECT i % {episodes} AS episode, i // {episodes} AS t, (hash(i) % {STATES})::INTEGER AS state,
+                (hash(-i) % {ACTIONS})::INTEGER AS action, (hash(i + 0.5) % 1000) / 1000 + action / 10 AS reward,
+                1 / {ACTIONS} AS propensity, t = {STEPS - 1} AS terminated
+            FROM range({episodes * STEPS}) AS rows(i)
+        ) TO ? (FORMAT parquet)""",
+        [str(path)],
+    )
+
+
+def measure(command: list[str]) -> tuple[float, float]:
+    """Seconds, and the peak resident memory in GB."""
+    start = time.perf_counter()
+    process = subprocess.Popen(command)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit("The command failed.")
+    return time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--rows", type=int, default=50_000_000)
+    parser.add_argument("--folder", type=Path, help="keep the log here, and reuse it")
+    parser.add_argument("command", nargs=argparse.REMAINDER)
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = given.folder or Path(scratch)
+        log, policy = folder / f"log{given.rows}.parquet", folder / "policy.csv"
+        policy.write_text("state,action\n" + "".join(f"{state},{state % ACTIONS}\n" for state in range(STATES)))
+        if not log.exists():
+            # A child starts with its parent's peak, so the parent must stay small.
+            with ProcessPoolExecutor(1) as pool:
+                pool.submit(write_log, log, given.rows).result()
+        words = [str(policy) if word == "POLICY" else word for word in given.command]
+        program = ["import sys, tdlab.cli; sys.exit(tdlab.cli.main())", words[0]] if words else [READ]
+        seconds, peak = measure([sys.executable, "-c", *program, str(log), *words[1:]])
+    print(f"{given.rows:,} rows: {seconds:.0f} s, peak memory {peak:.2f} GB")
+
+
+if __name__ == "__main__":
+    main()
