@@ -6,8 +6,7 @@ BIN := "$(CURDIR)"/.venv/bin
 demo: .venv/installed
 	mkdir -p build/demo
 	cd build/demo && $(BIN)/python ../../examples/make_log.py
-	cd build/demo && $(BIN)/tdlab fit log.csv --policy policy.csv --discount 1 --out model.npz
-	cd build/demo && $(BIN)/tdlab predict model.npz policy.csv
+	cd build/demo && $(BIN)/tdlab evaluate log.csv --policy policy.csv --discount 1 --plot estimates.png
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError, Parameter
 
 from tdlab.cli.analyze import analyze
+from tdlab.cli.evaluate import evaluate
 from tdlab.cli.fit import fit, predict
 from tdlab.cli.output import say
 from tdlab.errors import DivergenceError, InputError
@@ -18,6 +19,7 @@ app = App(
     help_format="plaintext",
     result_action="return_value",
 )
+app.command(evaluate)
 app.command(fit)
 app.command(predict)
 app.command(analyze)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from tdlab.evaluation import report
+
 Interval: TypeAlias = tuple[float, float]
 Verdict: TypeAlias = Literal["better", "worse", "cannot tell"]
 
@@ -109,3 +111,21 @@ class Evaluation:
     estimates: dict[str, Estimate]
     notes: list[str]
     diagnostics: Diagnostics
+
+    def __str__(self) -> str:
+        return report.as_text(report.layout([self]))
+
+    def _repr_html_(self) -> str:
+        return report.as_html(report.layout([self]))
+
+
+class Ranking(tuple[Evaluation, ...]):
+    """Several policies' evaluations from one log, best first."""
+
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        return report.as_text(report.layout(self))
+
+    def _repr_html_(self) -> str:
+        return report.as_html(report.layout(self))

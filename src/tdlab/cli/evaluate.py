@@ -1,0 +1,58 @@
+"""`tdlab evaluate`."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from tdlab.cli.options import LogOptions, TableOptions
+from tdlab.cli.output import print_json, progress_bar, say
+from tdlab.errors import InputError
+from tdlab.files import require_writable
+
+
+def evaluate(
+    log: str,
+    /,
+    *,
+    discount: float,
+    policy: list[str] | None = None,
+    plot: Path | None = None,
+    json: bool = False,
+    columns: LogOptions = LogOptions(),
+    spelling: TableOptions = TableOptions(),
+) -> None:
+    """Say what a new policy is worth, and whether it beats the one that wrote the log.
+
+    Args:
+        log: A table with one row a step, in any order.
+        discount: How much a reward one step later counts, from 0 to 1.
+        policy: A file with the policy to evaluate. Repeat it, or add --policy-columns, to rank several.
+        plot: Also draw the estimates and intervals in this .png, .svg or .pdf file.
+        json: Print one JSON object in place of the report. Several policies come as a list under "policies".
+    """
+    from tdlab import evaluation, logs
+
+    policies = list(dict.fromkeys([*(policy or ()), *(columns.policy_columns or ())]))
+    if not policies:
+        raise InputError("There is no policy to evaluate. Give --policy FILE, or --policy-columns 'p_*'.")
+    if plot is not None:
+        require_writable(plot, inputs=(log, *policies))
+    with progress_bar("Evaluating") as progress:
+        steps = logs.read_log(log, **columns.keywords(), **spelling.keywords())
+        ranking = evaluation.evaluate(steps, policy=_by_name(policies), discount=discount, progress=progress)
+    if plot is not None:
+        from tdlab.plots.analysis import save
+        from tdlab.plots.estimates import draw
+
+        save(draw(ranking), plot)
+        say(f"Wrote {plot}")
+    if json:
+        reports = [asdict(result) for result in ranking]
+        print_json({"policies": reports} if len(reports) > 1 else reports[0])
+    else:
+        print(ranking)
+
+
+def _by_name(policies: list[str]) -> dict[str, str]:
+    """A file goes by its own name, unless its folder is needed to tell it from another."""
+    short = {Path(policy).name: policy for policy in policies}
+    return short if len(short) == len(policies) else {policy: policy for policy in policies}
