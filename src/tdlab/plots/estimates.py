@@ -77,7 +77,13 @@ def _draw_row(axes: Axes, place: int, row: _Row) -> None:
     left, right = axes.get_xlim()
     colour, width, size = (_HEADLINE, 3, 9) if row.headline else (_ESTIMATOR, 1.4, 5.5)
     low, high = row.interval or (row.value, row.value)
-    axes.plot([min(max(end, left), right) for end in (low, high)], [place, place], color=colour, linewidth=width)
+    axes.plot(
+        [min(max(end, left), right) for end in (low, high)],
+        [place, place],
+        color=colour,
+        linewidth=width,
+        solid_capstyle="butt",
+    )
     if left <= row.value <= right:
         axes.plot(row.value, place, "o", color=colour, markersize=size)
     for beyond, edge, arrow in ((low < left, left, "<"), (high > right, right, ">")):
