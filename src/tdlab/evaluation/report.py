@@ -136,7 +136,8 @@ def _health(found: "Diagnostics", numbers: Numbers) -> Iterator[tuple[str, str]]
     if found.largest_ratio is not None:
         yield "Largest ratio", _rounded(found.largest_ratio)
     yield "Amplification", f"{_rounded(found.amplification)} (should be near the horizon; far more is nearly singular)"
-    yield "Disagreement", f"{numbers.value(found.disagreement)} between the estimators furthest apart"
+    if found.disagreement:
+        yield "Disagreement", f"{numbers.value(found.disagreement)} between the estimators furthest apart"
     chosen = [
         f"{name.replace('_', ' ')} {value if isinstance(value, str) else _rounded(value)}"
         for name, value in found.settings.items()
