@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from tdlab.errors import InputError
-from tdlab.logs import read_log, read_policy
+from tdlab.logs import limits, policy_functions, read_log, read_policy
 
 LOG = """episode,state,x,z,action,reward,terminated,p_0,p_2,q2,site
 1,5,0.1,0,0,1,0,0.9,0.1,1,north
@@ -96,3 +96,17 @@ def test_a_policy_without_states(saved, options, table):
 def test_unrelated_rows_are_not_taken_for_one_episode(saved, ends):
     with pytest.raises(InputError, match="--one-step"):
         read_log(saved("state,action,reward\n1,a,1\n2,b,0\n"), ends=ends)
+
+
+@pytest.mark.parametrize("memory", [0, 10**6])
+def test_row_policies_carry_over_from_batch_to_batch(monkeypatch, memory):
+    monkeypatch.setattr(limits, "NUMBERS_PER_BATCH", 50)
+    monkeypatch.setattr(policy_functions, "_BYTES_REMEMBERED", memory)
+    x, t = np.random.default_rng(0).random(40), np.arange(40)
+    frame = pd.DataFrame({"episode": t // 10, "x": x, "action": t % 2, "p0": 1 - x, "p1": x, "terminated": t == 19})
+    log = read_log(frame, features="x", policy_columns="p*", reward=1)
+    for source in ("p*", lambda states: np.hstack((1 - states, states))):
+        policy = read_policy(source, log)
+        for steps in log.batches():
+            assert policy.probabilities(steps)[:, 1:] == pytest.approx(steps.features)
+            assert policy.next_probabilities(steps)[:, 1:] == pytest.approx(steps.next_features)

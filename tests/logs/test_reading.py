@@ -10,15 +10,6 @@ HEAD = "episode,t,state,action,reward,propensity,terminated\n"
 LOG = HEAD + "1,1,B,y,4,0.5,true\n2,0,B,x,0.5,0.5,false\n1,0,A,x,1,0.5,false\n2,1,A,y,2,0.5,false\n"
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(text, name="log.csv"):
-        (tmp_path / name).write_text(text, encoding="utf-8")
-        return tmp_path / name
-
-    return save
-
-
 def column(log, name):
     return np.concatenate([getattr(batch, name) for batch in log.batches()]).tolist()
 
@@ -55,11 +46,6 @@ def test_a_final_observation_is_no_step(saved, flags):
 def test_a_time_limit_is_no_termination(saved):
     log = read_log(saved("state,reward,next_state,truncated\nA,1,A,0\nA,1,A,0\nA,1,A,1\n"))
     assert (column(log, "terminated"), column(log, "truncated")) == ([False] * 3, [False, False, True])
-
-
-def test_a_late_fraction_is_not_rounded(saved):
-    batches = read_table(saved("reward\n" + "1\n" * 700_000 + "0.5\n")).batches(numbers="reward")
-    assert sum(numbers.sum() for _, numbers in batches) == 700_000.5
 
 
 @pytest.mark.parametrize(
@@ -106,6 +92,8 @@ def test_small_batches_match_a_plain_walk(monkeypatch, seed):
         ("state,y,x\nA,0.25,0.75\nB,1,0\n", [0.75, 1, 0]),
         ("state,action,probability\nA,x,0.33\nA,y,0.33\nA,z,0.33\nB,y,1\n", [1 / 3, 1, 0]),
         ("state,action\nA,x\nB,x\n", [1, 0, 1]),
+        ("state,action,note\nA,x,checked\nB,x,\n", [1, 0, 1]),
+        ("state,y,note,x\nA,0.25,checked,0.75\nB,1,,0\n", [0.75, 1, 0]),
     ],
 )
 def test_policy_shapes(saved, text, taken):

@@ -82,11 +82,13 @@ class Cells:
         if self.is_number(at) or self._source.types[at] == "BOOLEAN":
             return self._unless_missing(at, f"c{at}::DOUBLE")
         other_mark = "," if self.decimal == "." else "."
-        problem = f'is not a number. Correct it, or give --decimal "{other_mark}" or --missing.'
+        problem = (
+            f'is not a plain number. Remove any unit or thousands mark, or give --decimal "{other_mark}" or --missing.'
+        )
         text = f"lower({self._text(at)})"
         spelled = f"""CASE WHEN c{at} IS NULL OR {text} IN {_NO_NUMBER} THEN 'nan'::DOUBLE
             WHEN {text} IN ('true', 'false') THEN ({text} = 'true')::DOUBLE
-            ELSE {self._refuse(at, problem)} END"""
+            ELSE coalesce({self._typeset(at)}, {self._refuse(at, problem)}) END"""
         return self._unless_missing(at, f"coalesce({self._parsed(at)}, {spelled})")
 
     def flag(self, at: int) -> str:
@@ -153,6 +155,14 @@ class Cells:
         text = f"c{at}::VARCHAR"
         # Where the comma is the decimal mark, a point may mark thousands, so it makes the cell unreadable.
         return f"try_cast({text if self.decimal == '.' else f'''translate({text}, ',.', '.?')'''} AS DOUBLE)"
+
+    def _typeset(self, at: int) -> str:
+        """A number with a true minus sign, or with thousands marks that can't be decimal marks: not 1,234 alone."""
+        text, other = f"replace({self._text(at)}, '−', '-')", "," if self.decimal == "." else "."
+        space, fraction = r" \x{a0}\x{202f}", rf"[{self.decimal}]\d+"
+        shape = rf"-?(\d+|\d{{1,3}}([{space}]\d{{3}})+)({fraction})?(e-?\d+)?|-?\d{{1,3}}([{other}]\d{{3}})+{fraction}"
+        plain = f"replace(regexp_replace({text}, '[{space}{other}]', '', 'g'), ',', '.')"
+        return f"if(regexp_full_match({text}, '{shape}'), try_cast({plain} AS DOUBLE), NULL)"
 
     def _spelling(self, at: int) -> str:
         if self.is_integer(at):

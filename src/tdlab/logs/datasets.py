@@ -151,7 +151,7 @@ def _d3rlpy(number: int, episode: dict[str, Any]) -> Chunk:
 
 def _flat(arrays: Mapping[str, Any], name: str) -> Iterator[Chunk]:
     """Arrays with a row for each step. Settings, such as a file's version, have no rows."""
-    leaves = _leaves({key: arrays[key] for key in arrays if key not in ("infos", "metadata") and "/" not in key})
+    leaves = _leaves({key: arrays[key] for key in arrays if key not in ("infos", "metadata") and "/" not in str(key)})
     leaves = {path: array if hasattr(array, "shape") else np.asarray(array) for path, array in leaves.items()}
     if leaves := _even({path: array for path, array in leaves.items() if array.shape}, name):
         size = limits.batch_rows(sum(int(np.prod(array.shape[1:])) for array in leaves.values()) + 1)

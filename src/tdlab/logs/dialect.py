@@ -75,11 +75,14 @@ def _find_separator(lines: list[str]) -> str:
 
 
 def _find_decimal(rows: list[list[str]], separator: str) -> str:
-    """A comma only if no number has a point, and some number's comma can't be marking thousands."""
-    numbers = [cell for row in rows for cell in row if re.fullmatch(r" *[-+]?\d+[.,]\d+(?i:e.\d+)? *", cell)]
-    if separator == "," or any("." in number for number in numbers):
-        return "."
-    return "." if all(re.fullmatch(r" *[-+]?[1-9]\d{0,2},\d{3} *", number) for number in numbers) else ","
+    """A comma only if some number's comma can't be marking thousands, and every number's point can."""
+
+    def is_decimal(mark: str) -> bool:
+        number, grouped = rf"[-+−]?\d[\d.,\s]*[{mark}]\d+(?i:e.\d+)?", rf"[-+−]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+"
+        cells = (cell.strip() for row in rows for cell in row if cell.count(mark) == 1)
+        return any(re.fullmatch(number, cell) and not re.fullmatch(grouped, cell) for cell in cells)
+
+    return "," if separator != "," and is_decimal(",") and not is_decimal(".") else "."
 
 
 def _span(cells: list[str]) -> int:

@@ -56,6 +56,9 @@ class Window:
         terminated, truncated = columns.get("terminated", never) | roles.one_step, columns.get("truncated", never)
         self.flagged = terminated | truncated
         stepless = np.all([_blank(columns[role]) for role in _step_roles(columns)], axis=0)
+        if "episode" not in roles:
+            # A flagged row after a flagged row may be a whole episode, whose blanks must be reported.
+            stepless &= ~(self.flagged & _previous(self.flagged))
         strays = self._strays(roles) & ~_next(stepless)
         if "episode" in roles:
             self.last = columns["episode"] != _next(columns["episode"])

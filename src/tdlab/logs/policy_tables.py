@@ -41,6 +41,7 @@ class _Entries:
         self.by_state = bool(self._state_columns)
         others = [at for at, name in enumerate(table.source.names) if name and at not in self._state_columns]
         named = next((name for name in (log.action_column, "action") if name and name in table), None)
+        others = _without_notes(table, others, {"probability", *log.actions})
         state = table.cells.label(self._state_columns) or "''"
         if named:
             self._read_long(state, table.position(named), others)
@@ -127,6 +128,17 @@ class _Entries:
     def _refuse(self, faulty: Flags, column: int | None, problem: str, rows: Integers | None = None) -> None:
         if faulty.any():
             raise self._table.error((self.row if rows is None else rows)[faulty.argmax()], column, problem)
+
+
+def _without_notes(table: Table, columns: list[int], expected: set[str]) -> list[int]:
+    """A column with an unexpected name, and with words but no digit, holds remarks."""
+    doubtful = [at for at in columns if table.columns[at] not in expected and table.source.types[at] == "VARCHAR"]
+    if not doubtful:
+        return columns
+    tests = ", ".join(f"bool_and(NOT regexp_matches(c{at}, '(?i)\\d|^\\s*(true|false)\\s*$'))" for at in doubtful)
+    [wordy] = table.database.run(f"SELECT {tests} FROM ({table.source.query})")
+    notes = {at for at, is_note in zip(doubtful, wordy, strict=True) if is_note}
+    return [at for at in columns if at not in notes]
 
 
 def _state_columns(table: Table, log: Log) -> list[int]:

@@ -1,6 +1,7 @@
 """Write a table back out with one more column."""
 
 import csv
+import io
 import re
 import shutil
 import sys
@@ -29,6 +30,8 @@ def write_with_column(
         raise InputError(f"Can't tell which format {path} should have. End it in .csv, .tsv or .parquet.")
     rows = _joined(database, source, decimal, values)
     if path is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
         _write_text(database, source, rows, name, ",", sys.stdout)
         return
     with replacing(path) as draft:
