@@ -37,6 +37,14 @@ def test_columns_of_the_log(saved):
         read_policy("p_*", read_log(saved(LOG.replace("0.7,", "0.5,")), policy_columns="p_*"))
 
 
+def test_a_policy_serves_only_its_own_log(saved):
+    log = read_log(saved(LOG), policy_columns="p_*")
+    policy = read_policy("p_*", log)
+    assert read_policy(policy, log) is policy
+    with pytest.raises(InputError, match="another log"):
+        read_policy(policy, read_log(saved(LOG)))
+
+
 def test_a_function_of_features_is_called_once(saved):
     calls = []
 

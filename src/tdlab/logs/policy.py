@@ -1,7 +1,7 @@
 """A policy to evaluate: the probability of each action at each step of a log."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -25,11 +25,13 @@ class Policy:
         matrix: A row for each of the log's states, or one row if it has none, and a column for each action.
             A state in which the log never acts may be absent from the policy; its row is then zero.
             It is None if the policy is not a function of the state's label.
+        log: The log that it was read for.
     """
 
     name: str
     actions: tuple[str, ...]
     matrix: "Sparse | None"
+    log: Log | None = field(default=None, kw_only=True)
 
     def probabilities(self, steps: Steps) -> Floats:
         """(n, A) probabilities of each action in each step's state."""

@@ -51,7 +51,7 @@ def _by_features(ask: "_Asker", log: Log) -> Policy:
     for steps in log.batches():
         chances(steps)
     actions, places = line_up_actions(ask.name, list(ask.columns), log)
-    return RowPolicy(ask.name, actions, None, chances, places)
+    return RowPolicy(ask.name, actions, None, chances, places, log=log)
 
 
 def _by_label(ask: "_Asker", log: Log) -> Policy:
@@ -76,7 +76,7 @@ def _by_label(ask: "_Asker", log: Log) -> Policy:
     entries = sparse.coo_array(sparse.vstack(blocks))
     actions, places = line_up_actions(ask.name, list(ask.columns), log)
     matrix = sparse.csr_array((entries.data, (codes[entries.row], places[entries.col])), (len(needed), len(actions)))
-    return Policy(ask.name, actions, matrix)
+    return Policy(ask.name, actions, matrix, log=log)
 
 
 def _as_numbers(labels: NDArray[Any]) -> NDArray[Any]:

@@ -26,6 +26,8 @@ def read_policy(source: Any, log: Log, **table_options: Any) -> Policy:
     if not log.actions:
         raise InputError(f"{log.name} has no column 'action', which a policy needs. Name it with --action.")
     if isinstance(source, Policy):
+        if source.log not in (None, log):
+            raise InputError(f"{source.name} was lined up with another log. Read it again for {log.name}.")
         return source
     if isinstance(source, str) and source in log.policy_columns:
         return _column_policy(source, log)
@@ -49,4 +51,4 @@ def _column_policy(pattern: str, log: Log) -> Policy:
     actions, places = line_up_actions(pattern, list(columns), log)
     for steps in log.batches():
         chances(steps)
-    return RowPolicy(pattern, actions, None, chances, places)
+    return RowPolicy(pattern, actions, None, chances, places, log=log)

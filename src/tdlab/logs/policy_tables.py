@@ -29,7 +29,7 @@ def table_policy(table: Table, log: Log) -> Policy:
             f"{table.name} lacks {len(absent):,} of the states in which {log.name} acts: "
             f"{listing([log.states[at] for at in absent], 5)}. Add them, spelled as in the log."
         )
-    return Policy(table.name, actions, own[rows])
+    return Policy(table.name, actions, own[rows], log=log)
 
 
 class _Entries:
