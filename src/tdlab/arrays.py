@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array, diags_array
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
@@ -11,6 +11,11 @@ Integers: TypeAlias = NDArray[np.integer[Any]]
 Flags: TypeAlias = NDArray[np.bool_]
 Sparse: TypeAlias = "csr_array[Any, tuple[int, int]]"
 Matrix: TypeAlias = "Floats | Sparse"
+
+
+def sums_by(codes: Integers, values: ArrayLike, count: int) -> Floats:
+    """For each code up to `count`, the sum of the values that have it."""
+    return np.asarray(np.bincount(codes, np.asarray(values, float), count), float)
 
 
 def as_dense(matrix: Matrix) -> Floats:

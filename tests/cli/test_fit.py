@@ -161,3 +161,13 @@ tdlab.cli.main(["fit", "--help"])
 assert not {"numba", "numpy", "duckdb"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
+
+
+def test_remaining_life_from_noisy_sensors_needs_no_tuning(tdlab):
+    rng = np.random.default_rng(0)
+    lives = rng.integers(50, 150, 60)
+    left = np.concatenate([np.arange(life, 0, -1) for life in lives])
+    log = pd.DataFrame({"episode": np.repeat(range(60), lives), "t": -left, "wear": rng.normal(left, 10)})
+    log.to_csv("log.csv", index=False)
+    tdlab("fit log.csv --features wear --reward 1 --ends terminated --discount 1 --out m.npz")
+    assert np.sqrt(np.mean((td.load("m.npz").predict(log) - left) ** 2)) < 10

@@ -37,7 +37,7 @@ def fit(
         method: Such as lstd, td, gtd2, tdc or gradient-mc.
         policy: A file with the policy to learn about. Without one, it is the policy that wrote the log.
         out: Where to save the model, for tdlab predict.
-        trace_decay: Lambda, from 0 (the default) to 1.
+        trace_decay: Lambda, from 0 to 1. Left out it is 0, except that lstd on numeric columns chooses it.
         step_size: For iterative methods. Derived from the log if left out.
         secondary_step_size: For gradient-TD methods. Derived from the log if left out.
         ridge: For least squares; added to the sums.
@@ -101,7 +101,8 @@ def predict(model: Path, table: str, /, *, out: Path | None = None, spelling: Ta
 
 
 def _report(result: "Fit") -> list[tuple[str, Any]]:
-    lines: list[tuple[str, Any]] = [("Method", result.method), ("Rows", f"{result.rows:,}")]
+    method = f"{result.method}, trace decay {result.trace_decay:g}" if result.trace_decay else result.method
+    lines: list[tuple[str, Any]] = [("Method", method), ("Rows", f"{result.rows:,}")]
     lines += [("", f"{count:,} left out: {reason}") for reason, count in result.dropped.items()]
     lines += [
         ("Transitions", f"{result.transitions:,}"),

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from tdlab.arrays import Floats, Integers, Sparse
+from tdlab.arrays import Floats, Integers, Sparse, sums_by
 from tdlab.evaluation.sampling import Units
 from tdlab.logs import Log, Policy, Steps
 
@@ -51,9 +51,11 @@ class Pairs:
         shape = (self.state_count, max(1, len(log.actions)))
         self._index: Any = sparse.csr_array(shape)
         for steps in log.batches():
-            self._index += sparse.csr_array((np.ones(len(steps)), (codes(steps, "state"), codes(steps, "action"))), shape)
+            self._index = self._index + sparse.csr_array(
+                (np.ones(len(steps)), (codes(steps, "state"), codes(steps, "action"))), shape
+            )
         self._index.sum_duplicates()
-        self._index.data = np.arange(self._index.nnz)
+        self._index.data = np.arange(self._index.nnz, dtype=float)
         self.state, self.action = self._index.tocoo().coords
 
         self.least_propensity, self.most_propensity = np.full(len(self.state), np.inf), np.zeros(len(self.state))
@@ -71,11 +73,11 @@ class Pairs:
 
     def of(self, steps: Steps) -> Integers:
         """Each step's pair."""
-        return np.asarray(self._index[codes(steps, "state"), codes(steps, "action")])
+        return np.asarray(self._index[codes(steps, "state"), codes(steps, "action")], np.intp)
 
     def by_state(self, values: Floats) -> Floats:
         """Sums over each state's pairs."""
-        return np.bincount(self.state, values, self.state_count)
+        return sums_by(self.state, values, self.state_count)
 
     def into_states(self, weights: Floats) -> Sparse:
         """The matrix that takes those sums, with a weight on each pair."""
@@ -109,10 +111,10 @@ class Pairs:
         size, moved = len(self.state), chosen & ~steps.terminated
         places = (pair[moved], codes(steps, "next_state")[moved])
         return Counts(
-            np.bincount(codes(steps, "state"), chosen & steps.first, self.state_count),
-            np.bincount(pair, chosen, size),
-            np.bincount(pair, chosen * steps.reward, size),
-            np.bincount(pair, chosen * steps.reward**2, size),
+            sums_by(codes(steps, "state"), chosen & steps.first, self.state_count),
+            sums_by(pair, chosen, size),
+            sums_by(pair, chosen * steps.reward, size),
+            sums_by(pair, chosen * steps.reward**2, size),
             sparse.csr_array((np.ones(moved.sum()), places), (size, self.state_count)),
             sparse.csr_array((steps.reward[moved], places), (size, self.state_count)),
         )

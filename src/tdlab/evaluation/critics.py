@@ -6,7 +6,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from tdlab.arrays import Floats
-from tdlab.logs import Steps
+from tdlab.fitting.encoding import ratios_of
+from tdlab.logs import Policy, Steps
 
 
 class Values(NamedTuple):
@@ -18,6 +19,13 @@ class Values(NamedTuple):
 
     def td_errors(self, steps: Steps, discount: float) -> Floats:
         return steps.reward + np.where(steps.terminated, 0.0, discount * self.successor) - self.action
+
+
+def trace_weights(steps: Steps, policy: Policy | None) -> Floats:
+    """How much of a later TD error to pass back through each step: Retrace's weight, or else tree backup's."""
+    if policy is not None and steps.propensity is None:
+        return policy.taken(steps)
+    return np.minimum(ratios_of(steps, policy), 1)
 
 
 class Critic(Protocol):
@@ -36,13 +44,13 @@ class Model:
     Attributes:
         critic: Learnt from all of it.
         held_out: `held_out[k]` is learnt without the units whose number is k modulo 2.
-        pooling_bias: How far the mean start value may be off because rare actions borrow from others.
+        bias: How far the mean start value may be off, as when rare actions borrow from others.
         amplification: The most by which an error in each reward is multiplied in a value.
         settings: What was chosen from the log.
     """
 
     critic: WeightedCritic
     held_out: tuple[Critic, Critic]
-    pooling_bias: float
+    bias: float
     amplification: float
     settings: dict[str, float | str]

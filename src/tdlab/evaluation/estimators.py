@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tdlab.arrays import Floats, Integers
-from tdlab.evaluation.critics import Model
-from tdlab.evaluation.episodes import Running
+from tdlab.evaluation.critics import Model, trace_weights
 from tdlab.evaluation.sampling import Sampled, Totals, Units
 from tdlab.fitting.encoding import encode, ratios_of
+from tdlab.fitting.episodes import Running
 from tdlab.logs import Policy, Steps
 
 _CHECK_DECAY = 0.8
@@ -23,7 +23,7 @@ class Direct:
         value: With the sandwich's influence.
         drift: How the value would move if TD errors were passed back along each episode. They can't be
             foretold from the steps before if the state sums up the past and the model fits, and then it is 0.
-        value_spread: The standard deviation of the model's state values.
+        value_spread: The standard deviation of a step's reward plus its successor's value.
     """
 
     value: Sampled
@@ -36,10 +36,7 @@ def direct_estimate(units: Units, model: Model, policy: Policy | None, discount:
     for steps, unit in units.batches():
         values, (weight, leverage) = model.critic.values(steps), model.critic.weights(steps)
         errors, size = values.td_errors(steps, discount), np.abs(weight)
-        if policy is None or steps.propensity is not None:
-            kept = np.minimum(ratios_of(steps, policy), 1)
-        else:
-            kept = policy.taken(steps)
+        kept = trace_weights(steps, policy)
         earlier = kept * inherited.before(steps, _CHECK_DECAY * discount * kept, _CHECK_DECAY * discount * weight)
         totals.add(unit, episodes=steps.first, starts=steps.first * values.state, moved=weight * errors)
         totals.add(unit, drift=earlier * errors, hidden=weight**2 * leverage, size=size, freedom=size * (1 - leverage))

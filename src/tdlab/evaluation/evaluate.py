@@ -12,7 +12,7 @@ from tdlab.errors import InputError
 from tdlab.evaluation import estimators, headline
 from tdlab.evaluation.counts import Pairs
 from tdlab.evaluation.critics import Model
-from tdlab.evaluation.headline import DOUBLY_ROBUST, MODEL, Headline, hull, toward
+from tdlab.evaluation.headline import DOUBLY_ROBUST, MODEL, STATE_VALUES, Headline, hull, toward
 from tdlab.evaluation.label_model import label_model
 from tdlab.evaluation.result import Diagnostics, Estimate, Evaluation, Interval, Ranking, Verdict
 from tdlab.evaluation.returns import logged_returns
@@ -20,7 +20,8 @@ from tdlab.evaluation.sampling import Sampled, Units
 from tdlab.evaluation.support import Support, action_support, label_support
 from tdlab.logs import Log, Policy, read_log, read_policy
 
-_PLAIN, _WEIGHTED, _STATE_VALUES = "importance sampling", "weighted importance sampling", "state-value LSTD"
+_PLAIN, _WEIGHTED = "importance sampling", "weighted importance sampling"
+_MOST_UNSUPPORTED_FOR_LABELS = 0.5
 _LONGEST_TO_REWEIGHT = 1_000_000
 
 
@@ -40,10 +41,12 @@ def evaluate(log: Any, policy: Any, *, discount: float, progress: Callable[[floa
     discount = checks.number("discount", discount, 0, 1)
     log = log if isinstance(log, Log) else read_log(log)
     several = isinstance(policy, Mapping | list | tuple)
-    named = policy.items() if isinstance(policy, Mapping) else [(None, each) for each in (policy if several else [policy])]
+    named = (
+        policy.items() if isinstance(policy, Mapping) else [(None, each) for each in (policy if several else [policy])]
+    )
     if not (policies := [(name, read_policy(source, log)) for name, source in named]):
         raise InputError("There is no policy to evaluate. Give at least one.")
-    evaluator, results = _Evaluator(log, discount), []
+    evaluator, results = _Evaluator(log, discount), list[Evaluation]()
     for name, target in policies:
         result = evaluator.evaluate(target, lambda done: progress((len(results) + done) / len(policies)))
         results.append(result if name is None else dataclasses.replace(result, policy=str(name)))
@@ -59,21 +62,23 @@ class _Evaluator:
         self.pairs = Pairs(log, self.units) if log.states or not log.feature_columns else None
 
     def evaluate(self, policy: Policy, progress: Callable[[float], None]) -> Evaluation:
-        models, support = self._models(policy), self._support(policy)
-        progress(0.3)
-        directs = [estimators.direct_estimate(self.units, model, policy, self.discount) for model in models]
+        support = self._support(policy)
+        model, direct, doubt = self._modelled(policy, support)
+        progress(0.4)
         with np.errstate(over="ignore", invalid="ignore"):
-            reweighted = self._reweighted(models[0], policy)
+            reweighted = self._reweighted(model, policy)
             progress(0.6)
             others, settings = self._other_estimates(policy, reweighted)
-            answer = self._headline(policy, models, directs, reweighted, support)
-            estimates = {MODEL: self._shown(directs[0].value), **others}
+            answer = self._headline(model, direct, doubt, reweighted, support, others[STATE_VALUES].value)
+            estimates = {MODEL: self._shown(direct.value), **others}
         value = float(np.clip(answer.value, *self.returns.limits))
         interval = self._clipped(hull(answer.spanned))
         gain = hull([estimate - self._logged for estimate in answer.spanned])
         unlikened = support.unsupported - support.unknowable
         ratio, largest = estimators.mean_ratio(self.units, policy) if self.log.has_propensities else (None, None)
-        believed = [estimate.value for estimate in estimates.values() if estimate.value is not None and not estimate.note]
+        believed = [
+            estimate.value for estimate in estimates.values() if estimate.value is not None and not estimate.note
+        ]
         progress(1.0)
         return Evaluation(
             policy=policy.name,
@@ -100,22 +105,31 @@ class _Evaluator:
                 mean_ratio=ratio.value if ratio else None,
                 mean_ratio_error=ratio.error if ratio else None,
                 largest_ratio=largest,
-                amplification=models[0].amplification,
+                amplification=model.amplification,
                 disagreement=float(np.ptp(believed)) if believed else 0.0,
-                settings=models[0].settings | settings,
+                settings=model.settings | settings,
             ),
         )
 
-    def _models(self, policy: Policy | None) -> list[Model]:
-        """Over the numeric columns and over the labels, as far as the log has them."""
-        models = []
-        if self.log.feature_columns:
-            from tdlab.evaluation.numeric_model import numeric_model
-
-            models.append(numeric_model(self.units, policy, self.discount))
+    def _modelled(self, policy: Policy | None, support: Support) -> tuple[Model, estimators.Direct, str | None]:
+        """A model, its estimate, and any cause to doubt it. Labels need no approximation, so they come first."""
+        can_reweight = self.log.has_propensities and self.units.kind != "block"
         if self.pairs is not None:
-            models.append(label_model(self.pairs, policy, self.pairs.policy_table(policy), self.discount))
-        return models
+            model = label_model(self.pairs, policy, self.pairs.policy_table(policy), self.discount)
+            direct = estimators.direct_estimate(self.units, model, policy, self.discount)
+            doubt = headline.drift_doubt(direct)
+            if can_reweight and policy is not None and (policy.matrix is None or not self.pairs.explain_propensities):
+                doubt = "the policy or the logged propensities depend on more than the state's label"
+            if not self.log.feature_columns or (doubt is None and support.unsupported < _MOST_UNSUPPORTED_FOR_LABELS):
+                return model, direct, doubt
+        from tdlab.evaluation.numeric_model import numeric_model
+
+        model = numeric_model(self.units, policy, self.discount)
+        direct = estimators.direct_estimate(self.units, model, policy, self.discount)
+        if can_reweight:
+            return model, direct, "a model of numeric columns can be biased"
+        drift = abs(direct.drift.value) + 2 * direct.drift.error
+        return dataclasses.replace(model, bias=drift), direct, headline.drift_doubt(direct)
 
     def _support(self, policy: Policy) -> Support:
         if self.pairs is None:
@@ -127,37 +141,36 @@ class _Evaluator:
         """The mean logged return, with a model's value for what came after an episode was cut off."""
         if not self.returns.cut_off:
             return estimators.reweighted_estimates(self.units, None, None, self.discount).plain
-        model = self._models(None)[0]
-        direct = estimators.direct_estimate(self.units, model, None, self.discount).value
+        model, direct, _ = self._modelled(None, Support())
         if self.units.kind == "block":
-            return direct
-        return estimators.completed_returns(self.units, model, direct, self.discount)
+            return direct.value
+        return estimators.completed_returns(self.units, model, direct.value, self.discount)
 
     def _reweighted(self, model: Model, policy: Policy) -> estimators.Reweighted | None:
         if not self.log.has_propensities or self.units.kind == "block":
             return None
         reweighted = estimators.reweighted_estimates(self.units, model, policy, self.discount)
-        return reweighted if np.isfinite([reweighted.doubly_robust.error, reweighted.effective_episodes]).all() else None
+        return (
+            reweighted if np.isfinite([reweighted.doubly_robust.error, reweighted.effective_episodes]).all() else None
+        )
 
     def _headline(
         self,
-        policy: Policy,
-        models: list[Model],
-        directs: list[estimators.Direct],
+        model: Model,
+        direct: estimators.Direct,
+        doubt: str | None,
         reweighted: estimators.Reweighted | None,
         support: Support,
+        state_values: float | None,
     ) -> Headline:
-        allowed = []
-        for model, direct in zip(models, directs, strict=True):
-            unchecked = reweighted is None and self.pairs is None
-            bias = model.pooling_bias + unchecked * (abs(direct.drift.value) + 2 * direct.drift.error)
-            allowed.append(toward(direct.value.widened(bias, bias), self.returns.possible, support.unknowable))
-        robust = None
+        allowed = toward(direct.value.widened(model.bias, model.bias), self.returns.possible, support.unknowable)
+        robust, effective = None, 0.0
         if reweighted is not None:
-            robust = headline.guarded(reweighted, directs[0], self.returns)
-            robust = toward(robust, self.returns.possible, support.unknowable)
-        doubt = self._doubt(policy, directs[-1], can_reweight=robust is not None)
-        answer = headline.choose(allowed, doubt, robust, reweighted.effective_episodes if reweighted else 0.0)
+            robust = toward(
+                headline.guarded(reweighted, direct, self.returns.seen), self.returns.possible, support.unknowable
+            )
+            effective = reweighted.effective_episodes
+        answer = headline.choose(allowed, doubt, robust, effective, state_values)
         if self.units.count < 2:
             note = f"There is no interval: one {self.units.kind} can't show how much they vary. Log more."
         elif self.returns.possible[0] == self.returns.possible[1]:
@@ -168,34 +181,27 @@ class _Evaluator:
             return dataclasses.replace(answer, spanned=spanned)
         else:
             return answer
-        return Headline(MODEL, directs[0].value.value, [], [note])
-
-    def _doubt(self, policy: Policy, direct: estimators.Direct, can_reweight: bool) -> str | None:
-        if headline.drifts(direct):
-            return "TD errors can be foretold from earlier steps, so the state or the model leaves something out"
-        if not can_reweight:
-            return None
-        if self.pairs is None:
-            return "a model of numeric columns can be biased"
-        if policy.matrix is None or not self.pairs.explain_propensities:
-            return "the policy or the logged propensities depend on more than the state's label"
-        return None
+        return Headline(MODEL, direct.value.value, [], [note])
 
     def _other_estimates(
         self, policy: Policy, reweighted: estimators.Reweighted | None
     ) -> tuple[dict[str, Estimate], dict[str, float | str]]:
-        names = (_STATE_VALUES, _PLAIN, _WEIGHTED, DOUBLY_ROBUST)
+        names = (STATE_VALUES, _PLAIN, _WEIGHTED, DOUBLY_ROBUST)
         if not self.log.has_propensities:
             return dict.fromkeys(names, Estimate(None, note="needs propensities")), {}
         why = "needs many episodes" if self.units.kind == "block" else "the product of ratios overflows"
         estimates, settings = dict.fromkeys(names, Estimate(None, note=why)), dict[str, float | str]()
         try:
+            if not self.log.states and not self.log.feature_columns:
+                raise InputError("needs states")
             state_values, settings["trace_decay"] = estimators.state_value_lstd(self.units, policy, self.discount)
-            estimates[_STATE_VALUES] = self._shown(state_values)
+            estimates[STATE_VALUES] = self._shown(state_values)
         except InputError as error:
-            estimates[_STATE_VALUES] = Estimate(None, note=str(error))
+            estimates[STATE_VALUES] = Estimate(None, note=str(error))
         if reweighted is not None:
             partial = "leaves out what comes after an episode is cut off" if reweighted.cut_off > 0.01 else ""
+            if reweighted.mass.value < 1 - 3 * reweighted.mass.error - 1e-9:
+                partial = f"episodes' weights average {reweighted.mass.value:.2g}, not 1, so it misses rare ones"
             estimates[_PLAIN] = self._shown(reweighted.plain, partial)
             estimates[DOUBLY_ROBUST] = self._shown(reweighted.doubly_robust)
             if (longest := self.returns.longest) <= _LONGEST_TO_REWEIGHT:

@@ -37,7 +37,14 @@ class PooledTable:
     """The solution for one policy, one set of counts and one ridge."""
 
     def __init__(
-        self, pairs: Pairs, counts: Counts, policy: Policy | None, table: Sparse, discount: float, ridge: float, eta: float
+        self,
+        pairs: Pairs,
+        counts: Counts,
+        policy: Policy | None,
+        table: Sparse,
+        discount: float,
+        ridge: float,
+        eta: float,
     ) -> None:
         self._pairs, self._counts, self._policy, self._discount, self.ridge = pairs, counts, policy, discount, ridge
         self._trust = counts.visits / np.maximum(counts.visits + ridge, 1e-300)
@@ -76,7 +83,9 @@ class PooledTable:
         return float(noise), float(borrowing @ np.hypot(spreads.actions, spreads.states * self._unknown))
 
     def amplification(self) -> float:
-        return float(solve(self._matrix, self._smoother.sum(axis=1)).max())
+        """A pair that only ever loops takes its value from others, so an error in its reward is left out."""
+        counted = (self._leaving > 0) | (self._discount < 1)
+        return float(solve(self._matrix, self._smoother @ counted).max())
 
     def spreads(self) -> _Spreads:
         """By analysis of variance. The actions' is one standard error high, so that a small log can't hide it."""
@@ -101,7 +110,7 @@ class PooledTable:
     @functools.cached_property
     def _leaving(self) -> Floats:
         """The share of each pair's steps that leave its state. The others have large weights, but no noise to weigh."""
-        return 1 - self._pairs.stays / self._counts.visits
+        return np.asarray(1 - self._pairs.stays / self._counts.visits)
 
     @functools.cached_property
     def _mean_rewards(self) -> Floats:

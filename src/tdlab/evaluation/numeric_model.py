@@ -1,8 +1,7 @@
 """Action-value LSTD over numeric columns.
 
 Each action has its own weights on an intercept, the whitened columns and radial basis functions, with a ridge
-toward their mean over actions. The ridge, and whether to use the radial functions, are chosen by the squared
-TD error on held-out units, which is the variance that this model is there to take out of the doubly robust estimate.
+toward their mean over actions. The ridge, and whether to use the radial functions, are chosen on held-out units.
 """
 
 import itertools
@@ -14,9 +13,10 @@ from scipy.spatial.distance import cdist
 
 from tdlab.arrays import Floats
 from tdlab.evaluation.counts import codes
-from tdlab.evaluation.critics import Model, Values
+from tdlab.evaluation.critics import Model, Values, trace_weights
 from tdlab.evaluation.sampling import Units
 from tdlab.fitting.encoding import NumericEncoding
+from tdlab.fitting.episodes import Running
 from tdlab.logs import Log, Policy, Steps
 from tdlab.solvers.fixed_point import solve
 
@@ -105,23 +105,42 @@ def numeric_model(units: Units, policy: Policy | None, discount: float) -> Model
         start += rows.choice[steps.first].T @ rows.now[steps.first] / log.episodes
         visits += np.bincount(rows.action, minlength=action_count)
 
-    choices = list(itertools.product(sorted({basis.linear, basis.size}), _RIDGES if action_count > 1 else _RIDGES[:1]))
+    choices = list(
+        itertools.product(sorted({basis.linear, basis.size}), _RIDGES[::-1] if action_count > 1 else _RIDGES[:1])
+    )
     halves = [[_solve(a[half], b[half], *choice) for half in (1, 0)] for choice in choices]
-    losses = np.zeros(len(choices))
-    for steps, unit in units.batches():
-        rows = _Rows.of(steps, basis, policy)
-        for index, half in itertools.product(range(len(choices)), (0, 1)):
-            losses[index] += np.sum(rows.values(halves[index][half]).td_errors(steps, discount)[unit % 2 == half] ** 2)
-    best = int(losses.argmin())
-    # The model's own estimate keeps the least ridge, since pooling actions hides what a new policy changes.
-    size, ridge = choices[best][0], _RIDGES[0]
+    best = int(_held_out_losses(units, basis, policy, discount, halves).argmin())
+    size, ridge = choices[best]
     whole = a.sum(axis=0)
-    solution, adjoint = _solve(whole, b.sum(axis=0), size, ridge), _solve(whole.transpose(2, 3, 0, 1), start, size, ridge)
+    solution, adjoint = (
+        _solve(whole, b.sum(axis=0), size, ridge),
+        _solve(whole.transpose(2, 3, 0, 1), start, size, ridge),
+    )
     odd, even = (_Critic(basis, policy, weights, adjoint, visits) for weights in halves[best])
     critic = _Critic(basis, policy, solution, adjoint, visits)
     amplification = sum(np.abs(critic.weights(steps)[0]).sum() for steps in log.batches())
     features = "linear" if size == basis.linear else f"linear and {size - basis.linear} radial"
-    return Model(critic, (odd, even), 0.0, float(amplification), {"features": features, "ridge": choices[best][1]})
+    return Model(critic, (odd, even), 0.0, float(amplification), {"features": features, "ridge": ridge})
+
+
+def _held_out_losses(
+    units: Units, basis: Basis, policy: Policy | None, discount: float, candidates: list[list[Floats]]
+) -> Floats:
+    """Squared distance from one target, the last candidate's Retrace return, less a constant.
+
+    A candidate's own TD error would not do, since it favours values that are too flat.
+    """
+    losses, traces = np.zeros(len(candidates)), [Running() for _ in candidates]
+    for steps, unit in units.batches():
+        rows, kept = _Rows.of(steps, basis, policy), trace_weights(steps, policy)
+        values = [Values(*np.where(unit % 2, rows.values(odd), rows.values(even))) for even, odd in candidates]
+        errors = values[-1].td_errors(steps, discount)
+        for index, (trace, own) in enumerate(zip(traces, values, strict=True)):
+            gap = own.action - values[-1].action
+            losses[index] += gap @ gap - 2 * errors @ (
+                gap + kept * trace.before(steps, discount * kept, discount * gap)
+            )
+    return losses
 
 
 def _accumulate(rows: _Rows, half: Any, discount: float, a: Floats, b: Floats) -> None:

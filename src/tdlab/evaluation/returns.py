@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from tdlab.evaluation.episodes import Running
 from tdlab.evaluation.result import Interval
+from tdlab.fitting.episodes import Running
 from tdlab.logs import Log
 
 
@@ -29,7 +29,8 @@ class Returns:
 
 def logged_returns(log: Log, discount: float) -> Returns:
     weight, earned, clock = Running(1.0), Running(), Running()
-    returns, passing, final, longest, cut_off = [], [0.0], [], 1, False
+    returns, passing, final = list[float](), [0.0], list[float]()
+    longest, cut_off = 1, False
     for steps in log.batches():
         gains = weight.before(steps, discount) * steps.reward
         totals = (earned.before(steps, 1.0, gains) + gains)[steps.terminated | steps.truncated]

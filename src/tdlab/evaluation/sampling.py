@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from tdlab.arrays import Floats, Integers
+from tdlab.arrays import Flags, Floats, Integers, sums_by
 from tdlab.evaluation.result import Interval
 from tdlab.logs import Log, Steps
 
@@ -49,9 +49,9 @@ class Totals(dict[str, Floats]):
     def __missing__(self, name: str) -> Floats:
         return np.zeros(self._units.count)
 
-    def add(self, unit: Integers, **terms: Floats) -> None:
+    def add(self, unit: Integers, **terms: Floats | Flags) -> None:
         for name, term in terms.items():
-            self[name] = self[name] + np.bincount(unit, term, self._units.count)
+            self[name] = self[name] + sums_by(unit, term, self._units.count)
 
     def mean(self, name: str, per: str = "episodes") -> "Sampled":
         """One sum over another."""

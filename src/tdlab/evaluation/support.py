@@ -8,8 +8,8 @@ from scipy import sparse
 
 from tdlab.arrays import Sparse
 from tdlab.evaluation.counts import Pairs
-from tdlab.evaluation.episodes import Running
 from tdlab.evaluation.result import Gap
+from tdlab.fitting.episodes import Running
 from tdlab.logs import Log, Policy
 from tdlab.solvers.fixed_point import solve
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from tdlab.arrays import Flags, Floats, Integers, Matrix, Sparse
+from tdlab.arrays import Flags, Floats, Integers, Matrix, Sparse, sums_by
 from tdlab.errors import InputError
 from tdlab.fitting.model import LabelValues, LinearValues, ValueModel
 from tdlab.logs import Log, Policy, Steps
@@ -94,8 +94,8 @@ class LabelEncoding(Encoding):
             assert steps.state is not None
             assert steps.next_state is not None
             kept, successor = ratios_of(steps, policy) > 0, np.where(steps.terminated, count, steps.next_state)
-            taken += sparse.csr_array((1.0 * kept, (steps.state, successor)), taken.shape)
-            declined += sparse.csr_array((1.0 - kept, (steps.state, successor)), taken.shape)
+            taken = taken + sparse.csr_array((1.0 * kept, (steps.state, successor)), taken.shape)
+            declined = declined + sparse.csr_array((1.0 - kept, (steps.state, successor)), taken.shape)
             reached[steps.state[steps.first]] = reached[successor[kept]] = True
         support = np.where(_chance_loops(taken, declined), 0, taken.sum(axis=1))[:count]
         self.known = np.flatnonzero(support)
@@ -139,7 +139,7 @@ def _chance_loops(taken: Sparse, declined: Sparse) -> Flags:
     def steps_and_exits(moves: Sparse) -> tuple[Floats, Floats]:
         edges = moves.tocoo()
         source, target = loop[edges.row], loop[edges.col]
-        return np.bincount(source, edges.data, count), np.bincount(source, edges.data * (source != target), count)
+        return sums_by(source, edges.data, count), sums_by(source, edges.data * (source != target), count)
 
     (steps, exits), (other_steps, other_exits) = steps_and_exits(taken), steps_and_exits(declined)
     expected_exits = steps * other_exits / np.maximum(other_steps, 1)

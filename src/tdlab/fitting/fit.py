@@ -10,6 +10,7 @@ from tdlab.errors import InputError
 from tdlab.fitting.encoding import encode
 from tdlab.fitting.model import ValueModel
 from tdlab.fitting.passes import Outcome, Passes
+from tdlab.fitting.trace_decay import choose_trace_decay
 from tdlab.learners.base import Learner
 from tdlab.learners.registry import method_named
 from tdlab.logs import Log, read_log, read_policy
@@ -22,6 +23,7 @@ class Fit:
     Attributes:
         model: Predicts for a table, and can be saved.
         method: The method's name.
+        trace_decay: λ. Unless given, least squares on numeric columns chooses it on held-out episodes.
         rows: Rows read.
         transitions: Rows that were usable steps.
         episodes: Episodes with such a step.
@@ -37,6 +39,7 @@ class Fit:
 
     model: ValueModel = dataclasses.field(repr=False)
     method: str
+    trace_decay: float
     rows: int
     transitions: int
     episodes: int
@@ -77,7 +80,10 @@ def fit(
     learner = _learner(method, settings)
     log = log if isinstance(log, Log) else read_log(log)
     encoding = encode(log, None if policy is None else read_policy(policy, log), discount)
-    system = encoding.system(settings.get("trace_decay", 0.0), progress)
+    trace_decay = settings.get("trace_decay", 0.0)
+    if learner.name == "lstd" and log.feature_columns and "trace_decay" not in settings:
+        trace_decay = choose_trace_decay(encoding)
+    system = encoding.system(trace_decay, progress)
     if learner.name == "lstd":
         outcome = Outcome(system.fixed_point(settings.get("ridge", 0.0)))
     elif getattr(learner, "average", False):
@@ -89,6 +95,7 @@ def fit(
     return Fit(
         model=encoding.model(outcome.weights),
         method=learner.name,
+        trace_decay=trace_decay,
         rows=log.rows,
         transitions=log.transitions,
         episodes=log.episodes,
