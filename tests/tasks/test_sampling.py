@@ -1,5 +1,6 @@
 import numpy as np
-from numpy.testing import assert_array_equal
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import tdlab as td
@@ -59,3 +60,47 @@ def test_the_seed_alone_decides_the_run(problem):
     compressed = td.Task(**problem | {"features": sparse.csr_array(problem["features"])})
     assert_array_equal(compressed.sample(200, seed=3).features.toarray()[:50], task.sample(50, seed=3).features)
     assert not np.array_equal(task.sample(50, seed=3).rewards, task.sample(50, seed=4).rewards)
+
+
+@pytest.mark.parametrize("paired", [False, True])
+@pytest.mark.parametrize("rows", [1, 7, 100, None])
+def test_a_stream_is_the_sample_in_chunks(problem, rows, paired):
+    task = td.Task(**problem)
+    joined = td.Transitions.concatenate(list(task.stream(100, seed=2, rows=rows, paired=paired)))
+    for name, array in task.sample(100, seed=2, paired=paired).arrays().items():
+        assert_array_equal(getattr(joined, name), array)
+
+
+def test_a_stream_is_drawn_only_as_it_is_read():
+    assert len(next(td.tasks.baird().stream(10**15, rows=50))) == 50
+
+
+def test_pairs_follow_the_plain_run_with_independent_seconds(problem):
+    task = td.Task(**problem)
+    pairs = task.sample(100_000, seed=1, paired=True)
+    assert_array_equal(pairs.rewards[::2], task.sample(100_000, seed=1).rewards)
+    assert_array_equal(pairs.features[::2], pairs.features[1::2])
+    assert pairs.interest[:4].tolist() == [0, 1, 0, 1]
+    errors = pairs.ratios * (pairs.rewards + pairs.continuation * (pairs.next_features @ W) - pairs.features @ W)
+    assert_mean(errors[::2] * errors[1::2], task.bellman_error(W))
+
+
+def test_possible_steps_average_to_the_exact_update(problem):
+    task = td.Task(**problem)
+    data, frequencies, states, next_states = task.outcomes()
+    assert_array_equal(data.features, task.features[states])
+    assert_array_equal(data.next_features, task.features[next_states])
+    errors = data.rewards + data.continuation * (data.next_features @ W) - data.features @ W
+    assert_allclose((frequencies * data.ratios * errors) @ data.features, task.expected_update("td", W)[0])
+
+
+def test_error_forms_give_the_errors(problem):
+    task = td.Task(**problem)
+    errors = {
+        "value": task.value_error(W),
+        "projected-bellman": task.projected_bellman_error(W),
+        "unweighted": np.mean((task.features @ W - task.true_values())[:5] ** 2),
+    }
+    for measure, error in errors.items():
+        matrix, target, floor = task.error_form(measure)
+        assert_allclose(np.sum((matrix @ W - target) ** 2) + floor, error)

@@ -6,6 +6,16 @@ import numpy as np
 from scipy import sparse
 
 from tdlab.arrays import Flags, Floats, Integers
+from tdlab.transitions import Transitions
+
+
+class PossibleSteps(NamedTuple):
+    """Each possible step as a row of `transitions`, with its long-run share of steps and the states it joins."""
+
+    transitions: Transitions
+    frequencies: Floats
+    states: Integers
+    next_states: Integers
 
 
 class Outcomes(NamedTuple):

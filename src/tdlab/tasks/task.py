@@ -1,5 +1,6 @@
 """A prediction problem small enough to solve exactly."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Self
 
@@ -8,12 +9,16 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from tdlab import checks
-from tdlab.arrays import Flags, Floats, Matrix, as_sparse
+from tdlab.arrays import Flags, Floats, Integers, Matrix, Sparse, as_sparse
 from tdlab.errors import InputError
-from tdlab.tasks import chains, dynamics, inputs, methods, toy_text
+from tdlab.tasks import chains, dynamics, inputs, measures, methods, toy_text
 from tdlab.tasks.dynamics import LearningPath
+from tdlab.tasks.measures import ErrorForm
 from tdlab.tasks.model import Matrices, Model, defined
+from tdlab.tasks.outcomes import Outcomes, PossibleSteps
 from tdlab.transitions import Transitions
+
+_NUMBERS_PER_CHUNK = 1 << 19
 
 
 class Task:
@@ -108,8 +113,7 @@ class Task:
     @property
     def episodic(self) -> bool:
         """Whether the behaviour can end an episode."""
-        outcomes = self._outcomes.under(self.behavior)
-        return bool(outcomes.terminated[self._reachable[outcomes.state]].any())
+        return bool(self._steps.terminated[self._reachable[self._steps.state]].any())
 
     @property
     def recurrent_classes(self) -> int:
@@ -162,6 +166,15 @@ class Task:
     def projected_bellman_error(self, weights: ArrayLike, trace_decay: float = 0.0) -> float:
         """(b - Aw)ᵀC⁺(b - Aw). It is zero at the fixed point, however wrong the values are there."""
         return float(np.sum(self._whitened_update(weights, trace_decay) ** 2))
+
+    def error_form(self, measure: str = "value") -> ErrorForm:
+        """A mean squared error as ‖matrix @ w - target‖² + floor, which is quick to evaluate for many w.
+
+        Args:
+            measure: "value", "projected-bellman" (with λ = 0), or "unweighted": the value error with all
+                visited states counted alike.
+        """
+        return measures.error_form(self._model, measure)
 
     def projected_bellman_gradient(self, weights: ArrayLike, trace_decay: float = 0.0) -> Floats:
         """The gradient of the projected Bellman error, -2AᵀC⁺(b - Aw)."""
@@ -243,25 +256,54 @@ class Task:
         ratio = checks.positive("step_size_ratio", step_size_ratio)
         return dynamics.is_stable(self._model, methods.find(method, trace_decay), trace_decay, ratio)
 
-    def sample(self, steps: int, seed: int = 0) -> Transitions:
-        """One run of the behaviour, episode after episode. The last row is truncated unless it terminates."""
+    def sample(self, steps: int, seed: int = 0, *, paired: bool = False) -> Transitions:
+        """One run of the behaviour, episode after episode. The last row is truncated unless it terminates.
+
+        If `paired`, each step is followed by a second, independent action and successor from the same state,
+        for the double-sampled residual gradient. `interest` is 0 on the first of a pair and 1 on the second.
+        """
+        steps = inputs.step_count(steps, (1 + paired) * self._numbers_per_row, least=1)
+        return next(self.stream(steps, seed, rows=2 * steps, paired=paired))
+
+    def stream(
+        self, steps: int, seed: int = 0, rows: int | None = None, *, paired: bool = False
+    ) -> Iterator[Transitions]:
+        """The rows of `sample`, so many at a time (a few megabytes, by default). A pair is never split."""
         from tdlab.tasks import sampling  # Loads Numba, which nothing else here needs.
 
-        features: Matrix = as_sparse(self.features) if self._sparse else self.features
-        numbers_per_step = 2 * features.size / len(self.start) + 10
-        steps, seed = inputs.step_count(steps, numbers_per_step, least=1), checks.count("seed", seed, 0)
-        run = sampling.draw(self._outcomes.under(self.behavior), self.start, steps, seed)
-        target_probabilities = self.target[run.state, run.action]
+        steps, seed = checks.count("steps", steps), checks.count("seed", seed, 0)
+        rows = int(_NUMBERS_PER_CHUNK / self._numbers_per_row) if rows is None else checks.count("rows", rows)
+        chunk = max(1, rows // (1 + paired))
+        chunks = sampling.draw(self._steps, self.start, steps, seed, chunk, paired)
+        last = (steps - 1) // chunk
+        return (self._rows(drawn, paired, cut_off=number == last) for number, drawn in enumerate(chunks))
+
+    def outcomes(self) -> PossibleSteps:
+        """Every step that the behaviour takes in the long run, once each, and how often it does."""
+        frequencies = self._model.distribution[self._steps.state] * self._steps.probability
+        kept = np.flatnonzero(frequencies)
+        return PossibleSteps(self._rows(kept), frequencies[kept], self._steps.state[kept], self._steps.next_state[kept])
+
+    def _rows(self, drawn: Integers, paired: bool = False, cut_off: bool = False) -> Transitions:
+        """The transitions for these entries of `_steps`."""
+        steps = self._steps
+        target, behavior = (policy[steps.state, steps.action] for policy in (self.target, self.behavior))
+        terminated, truncated = steps.terminated[drawn], np.zeros(len(drawn), dtype=bool)
+        truncated[-1] = cut_off and not terminated[-1]
         return Transitions(
-            features[run.state],
-            run.reward,
-            features[run.next_state],
-            discount=run.discount,
-            ratios=target_probabilities / self.behavior[run.state, run.action],
-            terminated=run.terminated,
-            truncated=(np.arange(steps) == steps - 1) & ~run.terminated,
-            target_probabilities=target_probabilities,
+            self._features_of(steps.state[drawn]),
+            steps.reward[drawn],
+            self._features_of(steps.next_state[drawn]),
+            discount=steps.discount[drawn],
+            ratios=(target / behavior)[drawn],
+            terminated=terminated,
+            truncated=truncated,
+            target_probabilities=target[drawn],
+            interest=np.tile([0.0, 1.0], len(drawn) // 2) if paired else None,
         )
+
+    def _features_of(self, states: Integers) -> Matrix:
+        return self._compressed_features[states] if self._sparse else self.features.take(states, axis=0)
 
     def _define(
         self,
@@ -288,9 +330,21 @@ class Task:
         return self._model.whitened.traces(trace_decay) @ self._model.bellman_residuals(self._weights(weights))
 
     @cached_property
+    def _compressed_features(self) -> Sparse:
+        return as_sparse(self.features)
+
+    @property
+    def _numbers_per_row(self) -> float:
+        return 2 * (self._compressed_features if self._sparse else self.features).size / len(self.start) + 10
+
+    @cached_property
+    def _steps(self) -> Outcomes:
+        return self._outcomes.under(self.behavior)
+
+    @cached_property
     def _chain(self) -> Floats:
         """The behaviour's transitions, with termination leading straight to a new start."""
-        outcomes, states = self._outcomes.under(self.behavior), len(self.start)
+        outcomes, states = self._steps, len(self.start)
         restarts = np.outer(outcomes.mean(outcomes.terminated, states), self.start)
         return outcomes.matrix(~outcomes.terminated, states) + restarts
 
