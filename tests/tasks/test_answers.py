@@ -47,7 +47,14 @@ def test_gradient_methods_descend_the_projected_bellman_error(problem, trace_dec
         assert_allclose(secondary, 0, atol=1e-13)
 
 
-@pytest.mark.parametrize(("method", "error"), [("gradient-mc", "value_error"), ("residual-gradient", "td_error")])
+@pytest.mark.parametrize(
+    ("method", "error"),
+    [
+        ("gradient-mc", "value_error"),
+        ("residual-gradient", "td_error"),
+        ("double-sampled-residual-gradient", "bellman_error"),
+    ],
+)
 def test_true_gradient_methods_descend_their_errors(problem, method, error):
     task = td.Task(**problem)
     primary, secondary = task.expected_update(method, WEIGHTS, SECONDARY)

@@ -28,24 +28,31 @@ def analyze(
     discount: float | None = None,
     trace_decay: float = 0.0,
     step_size_ratio: float = 1.0,
+    regularization: float | None = None,
+    seed: int = 0,
+    prediction: int = 0,
     plot: Path | None = None,
     json: bool = False,
 ) -> None:
     """Solve a small task exactly: its values, where each method ends up, and which methods are stable.
 
     Args:
-        task: A built-in task, such as baird, boyan or random-walk-1000 (an unknown name lists them all), or
-            a Gymnasium id, such as FrozenLake-v1, which is analysed under the uniformly random policy.
+        task: A built-in task, such as baird, boyan or collision (an unknown name lists them all), an .npz
+            file, or a Gymnasium id, such as FrozenLake-v1, which is analysed under the uniformly random policy.
         discount: In [0, 1]. A built-in task has a customary one; a Gymnasium environment needs it given.
         trace_decay: λ, for the methods that have a trace.
         step_size_ratio: The secondary step size over the first, which matters to the stability of TDC.
+        regularization: TDRC's β; by default the mean of x·x.
+        seed: Draws what is random in a built-in task, such as Collision's features.
+        prediction: Which of Rooms' eight predictions to analyse, from 0.
         plot: Also draw the analysis in this .png, .svg or .pdf file.
         json: Print one JSON object, with every array in full.
     """
     from tdlab import tasks
     from tdlab.tasks import analysis
 
-    report = analysis.analyze(tasks.named(task, discount), trace_decay, step_size_ratio)
+    chosen = tasks.named(task, discount, seed=seed, prediction=prediction)
+    report = analysis.analyze(chosen, trace_decay, step_size_ratio, regularization)
     if plot is not None:
         from tdlab.plots.analysis import draw, save
 
@@ -90,7 +97,7 @@ def _print_summary(task: str, report: "Analysis") -> None:
 
 def _print_arrays(report: "Analysis") -> None:
     if initial := report.solutions["initial"]:
-        updates = {name: update for name, update in report.expected_updates.items() if update is not None}
+        updates = _merge_equal({name: update for name, update in report.expected_updates.items() if update is not None})
         _print_columns("Expected update of w, at the initial weights and h = 0", "feature", updates)
         columns = {"gradient": initial.projected_bellman_gradient, "exact h": initial.secondary_weights}
         _print_columns("Projected Bellman error, at the initial weights", "feature", columns)
@@ -101,6 +108,16 @@ def _print_arrays(report: "Analysis") -> None:
         _print_columns("Projection, over the visited states", "", _by_column(report.projection))
     if max(report.features, len(report.projection)) > _LARGEST_MATRIX:
         print(f"\nMatrices wider than {_LARGEST_MATRIX} are left out; --json has every array in full.")
+
+
+def _merge_equal(columns: "Mapping[str, Floats]") -> "dict[str, Floats]":
+    """One column for each distinct vector, headed by all its names."""
+    rounding = 1e-12 * max(abs(column).max() for column in columns.values())
+    names: dict[str, list[str]] = {}
+    for name, column in columns.items():
+        first = next((other for other in names if abs(columns[other] - column).max() <= rounding), name)
+        names.setdefault(first, []).append(name)
+    return {"\n".join(group): columns[first] for first, group in names.items()}
 
 
 def _by_column(matrix: "Floats") -> "dict[str, Floats]":

@@ -1,5 +1,6 @@
 """Draw a task's exact analysis."""
 
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ _STYLES = {
     "initial": ("#999999", "s", ":"),
     "best": ("#0072B2", "o", "-"),
     "fixed_point": ("#D55E00", "x", "--"),
+    "emphatic_fixed_point": ("#CC79A7", "D", ":"),
     "least_td_error": ("#009E73", "+", "-."),
 }
 
@@ -33,9 +35,9 @@ def save(figure: Figure, path: PathLike) -> None:
 
 def draw(analysis: Analysis, title: str) -> Figure:
     """The values of each solution beside the truth, the state distribution, and each solution's errors."""
-    figure = Figure(figsize=(10, 5.4), layout="constrained")
+    figure = Figure(figsize=(10, 6.4), layout="constrained")
     panels = figure.subplot_mosaic(
-        [["values", "errors"], ["visits", "stability"]], width_ratios=[3, 2], height_ratios=[5, 2]
+        [["values", "errors"], ["visits", "stability"]], width_ratios=[3, 2], height_ratios=[5, 2.5]
     )
     panels["values"].sharex(panels["visits"])
     _draw_values(panels["values"], analysis)
@@ -46,7 +48,7 @@ def draw(analysis: Analysis, title: str) -> Figure:
         axes.spines[["top", "right"]].set_visible(False)
     settings = f"γ = {analysis.discount:.10g}, λ = {analysis.trace_decay:g}"
     figure.suptitle(f"{title}, {settings}", fontweight="bold", parse_math=False)
-    figure.legend(*panels["values"].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
+    figure.legend(*panels["values"].get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False)
     return figure
 
 
@@ -87,8 +89,8 @@ def _draw_errors(axes: Axes, analysis: Analysis) -> None:
             solution.root_projected_bellman_error,
         ]
         shown = analysis.without_rounding(errors)
-        positions = np.arange(len(errors)) + 0.2 * (place - (len(solutions) - 1) / 2)
-        bars = axes.barh(positions, shown, 0.19, color=_STYLES[key][0])
+        positions = np.arange(len(errors)) + 0.17 * (place - (len(solutions) - 1) / 2)
+        bars = axes.barh(positions, shown, 0.16, color=_STYLES[key][0])
         axes.bar_label(bars, fmt="%.3g", padding=2, fontsize=7.5)
     axes.set_yticks(range(4), ["value", "Bellman", "TD", "projected\nBellman"])
     axes.invert_yaxis()
@@ -98,8 +100,9 @@ def _draw_errors(axes: Axes, analysis: Analysis) -> None:
 
 def _draw_stability(axes: Axes, analysis: Analysis) -> None:
     axes.set_title(f"Mean dynamics, step size ratio {analysis.step_size_ratio:g}")
-    axes.set(xlim=(0, 1), ylim=(len(analysis.stable) - 0.5, -0.7))
     axes.set_axis_off()
-    for row, (method, verdict) in enumerate(analysis.verdicts().items()):
-        axes.text(0.55, row, method, ha="right", va="center")
-        axes.text(0.6, row, verdict, va="center", fontweight="normal" if verdict == "stable" else "bold")
+    verdicts, paragraphs = analysis.verdicts(), []
+    for verdict in sorted(set(verdicts.values())):
+        methods = ", ".join(method for method in verdicts if verdicts[method] == verdict)
+        paragraphs.append(rf"$\bf{{{verdict}}}$" + "\n" + textwrap.fill(methods, 52, break_on_hyphens=False))
+    axes.text(0, 0.95, "\n".join(paragraphs), va="top", fontsize=9, linespacing=1.4)

@@ -26,7 +26,7 @@ def shortest(weights: Floats, features: Floats) -> Floats:
     # Rounding noise, once divided by a small feature's scale, would pass for a real dependence.
     recipes[np.abs(recipes) < ROUNDING / 10] = 0
     idle = np.vstack([recipes, -np.eye(len(order) - rank)])[np.argsort(order)] / scales[:, None]
-    idle /= np.abs(idle).max(axis=0)
+    idle /= np.abs(idle).max(axis=0, initial=0)
     return np.asarray(weights - idle @ np.linalg.lstsq(idle, weights)[0])
 
 
@@ -36,7 +36,7 @@ def _independent_columns(matrix: Floats) -> tuple[Floats, Integers, Floats]:
     scales[scales == 0] = 1
     factor, order = linalg.qr(matrix / scales, mode="r", pivoting=True)
     lengths = np.abs(np.diag(factor))
-    return factor[: np.sum(lengths > ROUNDING * lengths[0])], order, scales
+    return factor[: np.sum(lengths > ROUNDING * lengths.max(initial=0))], order, scales
 
 
 def unreachable_directions(matrix: Floats) -> Floats:

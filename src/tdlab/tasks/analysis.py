@@ -21,6 +21,7 @@ SOLUTION_NAMES = {
     "initial": "initial",
     "best": "best possible",
     "fixed_point": "TD fixed point",
+    "emphatic_fixed_point": "ETD fixed point",
     "least_td_error": "least TD error",
 }
 
@@ -53,6 +54,7 @@ class Analysis:
     discount: float
     trace_decay: float
     step_size_ratio: float
+    regularization: float
     visited_states: Integers
     state_distribution: Floats
     true_values: Floats | None
@@ -77,10 +79,16 @@ class Analysis:
         return [0.0 if error < ROUNDING * scale else error for error in errors]
 
 
-def analyze(task: Task, trace_decay: float = 0.0, step_size_ratio: float = 1.0) -> Analysis:
-    """Work out all that exists for `task`. Expected updates are those of w, at the initial weights."""
+def analyze(
+    task: Task, trace_decay: float = 0.0, step_size_ratio: float = 1.0, regularization: float | None = None
+) -> Analysis:
+    """Work out all that exists for `task`. Expected updates are those of w, at the initial weights.
+
+    `regularization` is TDRC's, E[x·x] by default. Other methods have their default settings.
+    """
     checks.positive("step_size_ratio", step_size_ratio)
     A, b, C = task.matrices(trace_decay)
+    beta = float(np.trace(C)) if regularization is None else checks.number("regularization", regularization, 0)
     distribution = task.state_distribution()
     visited = np.flatnonzero(distribution)
     notes = _remarks(task)
@@ -112,6 +120,13 @@ def analyze(task: Task, trace_decay: float = 0.0, step_size_ratio: float = 1.0) 
         return task.expected_update(method, task.initial_weights, trace_decay=decays[method])[0]
 
     decays = {name: trace_decay if method.has_trace else 0.0 for name, method in METHODS.items()}
+    settings: dict[str, dict[str, float]] = {name: {} for name in METHODS} | {"tdrc": {"regularization": beta}}
+    stable = {
+        name: attempt(partial(task.is_stable, name, decays[name], step_size_ratio, **settings[name]))
+        for name in METHODS
+    }
+    if stable["tdrc"] is False:
+        notes.append(_why_tdrc_fails(A, beta))
     return Analysis(
         states=int(np.sum(~task.terminal)),
         actions=task.target.shape[1],
@@ -122,6 +137,7 @@ def analyze(task: Task, trace_decay: float = 0.0, step_size_ratio: float = 1.0) 
         discount=task.largest_discount,
         trace_decay=trace_decay,
         step_size_ratio=step_size_ratio,
+        regularization=beta,
         visited_states=visited,
         state_distribution=distribution[visited],
         true_values=attempt(lambda: task.true_values(visited_only=True)),
@@ -133,10 +149,11 @@ def analyze(task: Task, trace_decay: float = 0.0, step_size_ratio: float = 1.0) 
             "initial": solution(task.initial_weights),
             "best": solution(attempt(task.best_weights)),
             "fixed_point": solution(attempt(lambda: task.fixed_point(trace_decay))),
+            "emphatic_fixed_point": solution(attempt(lambda: task.fixed_point(trace_decay, method="etd"))),
             "least_td_error": solution(attempt(lambda: task.fixed_point(method="residual-gradient"))),
         },
         root_error_bound=attempt(lambda: math.sqrt(task.error_bound(trace_decay))),
-        stable={name: attempt(partial(task.is_stable, name, decays[name], step_size_ratio)) for name in METHODS},
+        stable=stable,
         expected_updates={name: attempt(partial(first_update, name)) for name in METHODS},
         notes=notes,
     )
@@ -152,3 +169,17 @@ def _remarks(task: Task) -> list[str]:
             "distribution is the average over runs."
         )
     return remarks
+
+
+def _why_tdrc_fails(A: Floats, regularization: float) -> str:
+    """The determinant of TDRC's mean matrix has the sign of det(A) det(A + βI), and a stable one's is positive."""
+    eigenvalues = np.linalg.eigvals(A)
+    real = eigenvalues[eigenvalues.imag == 0].real
+    culprits = real[(-regularization < real) & (real < -ROUNDING * np.abs(eigenvalues).max())]
+    verdict = f"TDRC is unstable with regularization β = {regularization:.5g}, however small its steps"
+    if len(culprits) % 2:
+        return (
+            f"{verdict} and whatever their ratio: A has an odd number of real eigenvalues between -β and 0 "
+            f"(the lowest is {culprits.min():.5g}). Use gtd2, or lower the regularization."
+        )
+    return f"{verdict}, at this step size ratio. Use gtd2, or try less regularization and a higher ratio."

@@ -32,7 +32,7 @@ class LearningPath:
 
 
 def resting_weights(model: Model, method: Method, trace_decay: float, name: str) -> Floats:
-    matrix, offset = method.solves(model.whitened, trace_decay)
+    matrix, offset = (method.solves or method.dynamics)(model.whitened, trace_decay)
     unreachable = unreachable_directions(matrix)
     if not len(unreachable):
         return model.basis @ np.linalg.solve(matrix, offset)
@@ -55,7 +55,7 @@ def is_stable(model: Model, method: Method, trace_decay: float, step_size_ratio:
         return True
     # Learning moves the raw weights, which preconditions the whitened dynamics by TTᵀ. Pivoting orders T
     # from large to small, and in that order the eigenvalues of small features survive rounding.
-    mixing = model.whitened.weighted_features @ model.features
+    mixing = np.eye(len(offset)) if method.whitens else model.whitened.weighted_features @ model.features
     speeds = np.sqrt([1.0, step_size_ratio][: method.vectors])
     rotation, factor, _ = linalg.qr(
         np.kron(np.diag(speeds), mixing / np.abs(mixing).max()), mode="economic", pivoting=True

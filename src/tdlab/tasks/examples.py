@@ -42,6 +42,9 @@ def boyan(discount: float = 1.0) -> Task:
 @built_in("random-walk-5-inverted", features="inverted")
 @built_in("random-walk-5-dependent", features="dependent")
 @built_in("random-walk-5-off-policy", features="dependent", off_policy=True)
+@built_in("off-policy-walk-tabular", off_policy=True)
+@built_in("off-policy-walk-inverted", features="inverted", off_policy=True)
+@built_in("off-policy-walk-dependent", features="dependent", off_policy=True)
 def random_walk_5(features: str = "tabular", off_policy: bool = False, discount: float = 1.0) -> Task:
     """Five states in a row, with "tabular", "inverted" or "dependent" features of unit length.
 

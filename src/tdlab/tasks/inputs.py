@@ -57,13 +57,21 @@ def policy(name: str, values: ArrayLike, terminal: Flags, actions: int) -> Float
     return normalized(name, np.broadcast_to(array, shape), ~terminal)
 
 
+def mask(name: str, values: ArrayLike, states: int) -> Flags:
+    return checks.flags(name, vector(f"{name} (a mask over states)", values, states))
+
+
 def terminal_mask(values: ArrayLike | None, states: int) -> Flags:
-    if values is None:
-        return np.zeros(states, dtype=bool)
-    mask = checks.flags("terminal", vector("terminal (a mask over states)", values, states))
-    if mask.all():
+    terminal = np.zeros(states, dtype=bool) if values is None else mask("terminal", values, states)
+    if terminal.all():
         raise InputError("Every state is terminal. Leave at least one in which an episode can start.")
-    return mask
+    return terminal
+
+
+def active_shares(distribution: Floats, active: Flags) -> Floats:
+    if not distribution[active].any():
+        raise InputError("In the long run, the behaviour visits no active state. Change active or behavior.")
+    return np.asarray(distribution * active / distribution[active].sum())
 
 
 def start_distribution(values: ArrayLike | None, terminal: Flags) -> Floats:
@@ -77,13 +85,13 @@ def start_distribution(values: ArrayLike | None, terminal: Flags) -> Floats:
     return normalized("start", start)
 
 
-def features(values: Any, terminal: Flags) -> Floats:
-    """A dense float64 copy, with zeros for terminal states."""
+def features(values: Any, blank: Flags) -> Floats:
+    """A dense float64 copy, with zeros for the `blank` states."""
     matrix: Matrix = checks.feature_matrix("features", values)
-    if matrix.shape[0] != len(terminal):
-        raise InputError(f"features has {matrix.shape[0]} rows, but needs one for each of the {len(terminal)} states.")
+    if matrix.shape[0] != len(blank):
+        raise InputError(f"features has {matrix.shape[0]} rows, but needs one for each of the {len(blank)} states.")
     require_size("features", matrix.shape[1])
-    return np.where(terminal[:, None], 0.0, checks.bounded_array("features", as_dense(matrix)))
+    return np.where(blank[:, None], 0.0, checks.bounded_array("features", as_dense(matrix)))
 
 
 def transition_array(values: ArrayLike) -> Floats:

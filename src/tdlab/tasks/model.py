@@ -29,15 +29,38 @@ class Matrices(NamedTuple):
 
 @dataclass(frozen=True)
 class Model:
-    """The target policy's `outcomes` from the states that the behaviour visits, and how often it does."""
+    """An environment, two policies, the behaviour's state distribution, and features.
 
-    outcomes: Outcomes
+    Attributes:
+        raw: The model with the features that a learner sees, if these are whitened.
+    """
+
+    environment: Outcomes
+    target: Floats
+    behavior: Floats
     distribution: Floats
     features: Floats
+    raw: "Model | None" = None
 
     @property
     def states(self) -> int:
         return len(self.distribution)
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        """The target policy's outcomes, from the states that the behaviour visits."""
+        return self.environment.under(self.target * (self.distribution > 0)[:, None])
+
+    @cached_property
+    def probabilities(self) -> tuple[Floats, Floats]:
+        """The target's and the behaviour's probability of each outcome's action."""
+        taken = self.outcomes.state, self.outcomes.action
+        return self.target[taken], self.behavior[taken]
+
+    @cached_property
+    def on_policy(self) -> "Model":
+        """The model that evaluates the behaviour itself."""
+        return replace(self, target=self.behavior)
 
     @cached_property
     def chain(self) -> Floats:
@@ -71,7 +94,17 @@ class Model:
     @cached_property
     def whitened(self) -> "Model":
         """The same model with independent features that span the same values and have C = I."""
-        return replace(self, features=self.features @ self._whitening)
+        return replace(self, features=self.features @ self._whitening, raw=self)
+
+    @cached_property
+    def identity(self) -> Floats:
+        """The I of a formula in the learner's weights, as it acts on weights for these features."""
+        return np.eye(self.features.shape[1]) if self.raw is None else self.raw.basis.T @ self.raw.basis
+
+    @property
+    def mean_square(self) -> float:
+        """E[x·x], for the features that a learner sees."""
+        return float(self.distribution @ np.sum((self.raw or self).features ** 2, axis=1))
 
     @cached_property
     def _whitening(self) -> Floats:
@@ -81,12 +114,20 @@ class Model:
         """XᵀDK: for each state, its share of steps times the mean trace there."""
         if checks.number("trace_decay", trace_decay, 0, 1) == 0:
             return self.weighted_features
-        if trace_decay == 1 and chains.endless_states(self.outcomes, self.states).any():
+        return self.carried(self.weighted_features, trace_decay * self.outcomes.continuation)
+
+    def carried(self, deposits: Floats, decays: Floats) -> Floats:
+        """The mean of a trace in each state, times that state's share of steps.
+
+        The trace gains `deposits`, which are weighted likewise, and each outcome multiplies it by ρ and its decay.
+        """
+        fading = self.outcomes._replace(discount=decays)
+        if chains.endless_states(fading, self.states).any():
             raise InputError(
-                "With trace_decay 1 the trace grows for ever, because the target policy can go on with "
+                "The trace grows for ever, because the target policy can go on with "
                 "neither discounting nor termination. Lower trace_decay or the discount."
             )
-        return np.linalg.solve(np.eye(self.states) - trace_decay * self.chain.T, self.weighted_features.T).T
+        return np.linalg.solve(np.eye(self.states) - fading.matrix(decays, self.states).T, deposits.T).T
 
     def matrices(self, trace_decay: float) -> Matrices:
         traces, features = self.traces(trace_decay), self.features

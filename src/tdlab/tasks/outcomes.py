@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from tdlab.arrays import Flags, Floats, Integers
+from tdlab.arrays import Flags, Floats, Integers, sums_by
 from tdlab.transitions import Transitions
 
 
@@ -43,6 +43,15 @@ class Outcomes(NamedTuple):
         weighted = self._replace(probability=self.probability * policy[self.state, self.action])
         possible = weighted.probability > 0
         return Outcomes._make(column[possible] for column in weighted)
+
+    def within(self, active: Flags) -> "Outcomes":
+        """The same outcomes, where returns stop on leaving the `active` states and are zero outside them."""
+        inside = active[self.state]
+        return self._replace(reward=self.reward * inside, discount=self.discount * (inside & active[self.next_state]))
+
+    def totals(self, states: int, actions: int) -> Floats:
+        """The probability of all outcomes together, with shape (states, actions, 1)."""
+        return sums_by(self.state * actions + self.action, self.probability, states * actions).reshape(states, -1, 1)
 
     def mean(self, values: Floats | Flags, states: int) -> Floats:
         """The probability-weighted sum of `values` for each state."""

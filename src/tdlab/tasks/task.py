@@ -11,7 +11,8 @@ from scipy import sparse
 from tdlab import checks
 from tdlab.arrays import Flags, Floats, Integers, Matrix, Sparse, as_sparse
 from tdlab.errors import InputError
-from tdlab.tasks import chains, dynamics, inputs, measures, methods, toy_text
+from tdlab.files import PathLike
+from tdlab.tasks import chains, dynamics, inputs, measures, methods, storage, toy_text
 from tdlab.tasks.dynamics import LearningPath
 from tdlab.tasks.measures import ErrorForm
 from tdlab.tasks.model import Matrices, Model, defined
@@ -37,6 +38,8 @@ class Task:
         start: The probability of starting in each state; by default equal for all that aren't terminal.
         terminal: A mask of the states that end an episode. Their values and features are zero.
         initial_weights: Where learning customarily starts; zeros by default.
+        active: A mask of the states where the prediction applies; all by default. Elsewhere the behaviour
+            carries on, but features, rewards, discounts and interest are zero. Means are over active steps.
     """
 
     def __init__(
@@ -51,16 +54,12 @@ class Task:
         terminal: ArrayLike | None = None,
         *,
         initial_weights: ArrayLike | None = None,
+        active: ArrayLike | None = None,
     ) -> None:
         table = inputs.transition_array(transitions)
         states, actions, _ = table.shape
-        inputs.require_size("states", states)
-        self._define(inputs.terminal_mask(terminal, states), actions, features, target, behavior, start)
-        if initial_weights is not None:
-            self.initial_weights: Floats = _frozen(self._weights(initial_weights, "initial_weights"))
-        taken = (self.target + self.behavior > 0) & ~self.terminal[:, None]
-        self._outcomes = inputs.outcomes(table, rewards, discount, self.terminal, taken)
-        inputs.require_coverage(self.target, self.behavior, self._reachable)
+        self._define(states, actions, features, target, behavior, start, terminal, initial_weights, active)
+        self._adopt(inputs.outcomes(table, rewards, discount, self.terminal, self._taken))
 
     @classmethod
     def from_gymnasium(
@@ -86,10 +85,37 @@ class Task:
         behavior = target if behavior is None else behavior
         features = sparse.eye_array(len(start)) if features is None else features
         task = cls.__new__(cls)
-        task._define(np.zeros(len(start), dtype=bool), actions, features, target, behavior, start)
-        task._outcomes = outcomes
-        inputs.require_coverage(task.target, task.behavior, task._reachable)
+        task._define(len(start), actions, features, target, behavior, start)
+        task._adopt(outcomes)
         return task
+
+    @classmethod
+    def load(cls, path: PathLike, *, discount: float | None = None) -> Self:
+        """Read what `save` wrote, or an .npz whose arrays are named like this class's arguments.
+
+        A `discount` replaces the stored one.
+        """
+        try:
+            arrays = storage.read(path, discount)
+            if "transitions" in arrays:
+                return cls(**arrays)
+            table = {name: arrays.pop(name) for name in storage.OUTCOME_COLUMNS}
+            if arrays.pop("sparse").any():
+                arrays["features"] = as_sparse(checks.feature_matrix("features", arrays["features"]))
+            task = cls.__new__(cls)
+            states, actions = np.atleast_2d(arrays["target"]).shape[:2]
+            task._define(states, actions, **arrays)
+            task._adopt(storage.outcomes(table, task._taken))
+        except InputError as error:
+            raise InputError(f"Can't use {path}: {error}") from None
+        return task
+
+    def save(self, path: PathLike) -> None:
+        """Write an .npz, which `Task.load` reads and every command takes in place of a task's name."""
+        names = ["features", "target", "behavior", "terminal", "active", "initial_weights"]
+        arrays = {name: getattr(self, name) for name in names + ["start"] * self._start_given}
+        table = dict(zip(storage.OUTCOME_COLUMNS, self._outcomes, strict=True))
+        storage.write(path, {**arrays, **table, "sparse": self._sparse})
 
     def __repr__(self) -> str:
         states, actions = self.target.shape
@@ -142,13 +168,13 @@ class Task:
         """The weights with the least value error."""
         return self.fixed_point(method="gradient-mc")
 
-    def fixed_point(self, trace_decay: float = 0.0, *, method: str = "td") -> Floats:
+    def fixed_point(self, trace_decay: float = 0.0, *, method: str = "td", **settings: float | None) -> Floats:
         """The solution of Aw = b; or, for another method, the weights at which its expected update is zero.
 
         Raises:
             InputError: If there is no solution, or the solutions disagree about a visited state.
         """
-        return dynamics.resting_weights(self._model, methods.find(method, trace_decay), trace_decay, method)
+        return dynamics.resting_weights(self._model, methods.find(method, trace_decay, settings), trace_decay, method)
 
     def value_error(self, weights: ArrayLike) -> float:
         """The mean squared gap between predicted and true values."""
@@ -211,12 +237,14 @@ class Task:
         weights: ArrayLike,
         secondary_weights: ArrayLike | None = None,
         trace_decay: float = 0.0,
+        **settings: float | None,
     ) -> tuple[Floats, Floats]:
         """The mean directions of w and h per step of the behaviour, without step sizes.
 
         Secondary weights are zero if left out, and their direction is zero for a method that has none.
+        `settings` are the method's own, such as TDRC's `regularization`.
         """
-        chosen, primary = methods.find(method, trace_decay), self._weights(weights)
+        chosen, primary = methods.find(method, trace_decay, settings), self._weights(weights)
         secondary = zeros = np.zeros_like(primary)
         if secondary_weights is not None:
             secondary = self._weights(secondary_weights, "secondary_weights")
@@ -232,6 +260,7 @@ class Task:
         secondary_step_size: float | None = None,
         trace_decay: float = 0.0,
         initial_weights: ArrayLike | None = None,
+        **settings: float | None,
     ) -> LearningPath:
         """Apply the expected update `steps` times, to w and h at once, with h starting at zero.
 
@@ -240,7 +269,7 @@ class Task:
         Raises:
             DivergenceError: If predictions outgrow the rewards and the initial values a trillionfold.
         """
-        chosen = methods.find(method, trace_decay)
+        chosen = methods.find(method, trace_decay, settings)
         weights = self.initial_weights if initial_weights is None else initial_weights
         weights = self._weights(weights, "initial_weights")
         secondary = step_size if secondary_step_size is None else secondary_step_size
@@ -248,13 +277,15 @@ class Task:
         steps = inputs.step_count(steps, len(weights), least=0)
         return dynamics.learn(self._model, chosen, trace_decay, steps, sizes, weights)
 
-    def is_stable(self, method: str, trace_decay: float = 0.0, step_size_ratio: float = 1.0) -> bool:
+    def is_stable(
+        self, method: str, trace_decay: float = 0.0, step_size_ratio: float = 1.0, **settings: float | None
+    ) -> bool:
         """Whether small enough expected updates keep the weights bounded, wherever they start.
 
         `step_size_ratio` is the secondary step size over the first.
         """
         ratio = checks.positive("step_size_ratio", step_size_ratio)
-        return dynamics.is_stable(self._model, methods.find(method, trace_decay), trace_decay, ratio)
+        return dynamics.is_stable(self._model, methods.find(method, trace_decay, settings), trace_decay, ratio)
 
     def sample(self, steps: int, seed: int = 0, *, paired: bool = False) -> Transitions:
         """One run of the behaviour, episode after episode. The last row is truncated unless it terminates.
@@ -286,12 +317,12 @@ class Task:
 
     def _rows(self, drawn: Integers, paired: bool = False, cut_off: bool = False) -> Transitions:
         """The transitions for these entries of `_steps`."""
-        steps = self._steps
+        steps, states = self._steps, self._steps.state[drawn]
         target, behavior = (policy[steps.state, steps.action] for policy in (self.target, self.behavior))
         terminated, truncated = steps.terminated[drawn], np.zeros(len(drawn), dtype=bool)
         truncated[-1] = cut_off and not terminated[-1]
         return Transitions(
-            self._features_of(steps.state[drawn]),
+            self._features_of(states),
             steps.reward[drawn],
             self._features_of(steps.next_state[drawn]),
             discount=steps.discount[drawn],
@@ -299,7 +330,7 @@ class Task:
             terminated=terminated,
             truncated=truncated,
             target_probabilities=target[drawn],
-            interest=np.tile([0.0, 1.0], len(drawn) // 2) if paired else None,
+            interest=self.active[states] & (np.arange(len(drawn)) % 2 == 1) if paired else self.active[states],
         )
 
     def _features_of(self, states: Integers) -> Matrix:
@@ -307,21 +338,32 @@ class Task:
 
     def _define(
         self,
-        terminal: Flags,
+        states: int,
         actions: int,
         features: Any,
         target: ArrayLike,
         behavior: ArrayLike,
-        start: ArrayLike | None,
+        start: ArrayLike | None = None,
+        terminal: ArrayLike | None = None,
+        initial_weights: ArrayLike | None = None,
+        active: ArrayLike | None = None,
     ) -> None:
-        self.terminal: Flags = _frozen(terminal)
-        self.features: Floats = _frozen(inputs.features(features, terminal))
-        self.target: Floats = _frozen(inputs.policy("target", target, terminal, actions))
-        self.behavior: Floats = _frozen(inputs.policy("behavior", behavior, terminal, actions))
-        self.start: Floats = _frozen(inputs.start_distribution(start, terminal))
-        self.initial_weights = _frozen(np.zeros(self.features.shape[1]))
+        inputs.require_size("states", states)
+        self.terminal: Flags = _frozen(inputs.terminal_mask(terminal, states))
+        self.active: Flags = _frozen(np.ones(states, bool) if active is None else inputs.mask("active", active, states))
+        self.features: Floats = _frozen(inputs.features(features, self.terminal | ~self.active))
+        self.target: Floats = _frozen(inputs.policy("target", target, self.terminal, actions))
+        self.behavior: Floats = _frozen(inputs.policy("behavior", behavior, self.terminal, actions))
+        self.start: Floats = _frozen(inputs.start_distribution(start, self.terminal))
+        weights = np.zeros(self.features.shape[1]) if initial_weights is None else initial_weights
+        self.initial_weights: Floats = _frozen(self._weights(weights, "initial_weights"))
+        self._taken: Flags = (self.target + self.behavior > 0) & ~self.terminal[:, None]
         self._sparse = sparse.issparse(features)
         self._start_given = start is not None
+
+    def _adopt(self, outcomes: Outcomes) -> None:
+        self._outcomes = outcomes.within(self.active)
+        inputs.require_coverage(self.target, self.behavior, self._reachable & self.active)
 
     def _weights(self, weights: ArrayLike, name: str = "weights") -> Floats:
         return inputs.vector(name, weights, self.features.shape[1])
@@ -364,7 +406,9 @@ class Task:
                 "its state distribution depends on where it begins. Give start."
             )
         distribution = chains.long_run_distribution(self._chain, self.start, self._classes)
-        return Model(self._outcomes.under(self.target * (distribution > 0)[:, None]), distribution, self.features)
+        if not self.active.all():
+            distribution = inputs.active_shares(distribution, self.active)
+        return Model(self._outcomes, self.target, self.behavior, distribution, self.features)
 
 
 def _frozen(array: Any) -> Any:

@@ -37,8 +37,7 @@ def read(env: Any, discount: float) -> Environment:
     columns = checks.bounded_array("The environment's P", rows).T
     types = (int, int, int, float, float, float, bool)
     outcomes = Outcomes._make(column.astype(kind) for column, kind in zip(columns, types, strict=True))
-    totals = np.bincount(outcomes.state * actions + outcomes.action, outcomes.probability, states * actions)
-    inputs.normalized("The environment's P", totals.reshape(states, actions, 1).astype(float))
+    inputs.normalized("The environment's P", outcomes.totals(states, actions))
     return Environment(outcomes, core.initial_state_distrib, actions)
 
 
