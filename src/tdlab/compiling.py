@@ -30,7 +30,9 @@ def kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """Let kernels call a function, at no cost. It stays an ordinary Python function too."""
-    return cast(Function, register_jitable(forceinline=True, **_OPTIONS, **_NO_ALLOCATION)(function))
+    if not hasattr(function, "is_inlined"):
+        register_jitable(forceinline=True, **_OPTIONS, **_NO_ALLOCATION)(function).is_inlined = True
+    return function
 
 
 def variant(function: Function, signature: Any, identity: str | None) -> Function:

@@ -61,12 +61,12 @@ def summed_updates(rule, data, decay):
         data.features, data.rewards, data.next_features, data.continuation, data.ratios, strict=True
     ):
         change = W @ (discount * next_x - x)
-        step = Step(reward + change, ratio, discount, incoming * decay, decay, 1.0, 1.0)
-        dot = Dots(W @ x, change, H @ x, H @ z, z @ x, x @ x, next_x @ next_x)
+        step = Step(reward + change, ratio, discount, incoming, decay, decay, np.nan, 1.0, ratio, 0.0, 0.0, 1.0, 1.0)
+        dot = Dots(W @ x, change, H @ x, H @ z, *[np.nan] * 5)
         trace = rule.trace(step, dot)
         z, incoming = trace.decay * z + trace.gain * x, discount
         moves = rule.update(step, dot._replace(h_z=H @ z))
-        totals += np.array(moves if isinstance(moves, Update) else [moves, (0, 0, 0)]) @ [z, x, next_x]
+        totals += np.array(moves[:2] if isinstance(moves, Update) else [moves, (0, 0, 0)]) @ [z, x, next_x]
     return totals
 
 

@@ -46,6 +46,10 @@ def fit(
     """
     from tdlab import fitting, logs
 
+    policies = {*(columns.policy_columns or ()), policy} - {None}
+    if len(policies) > 1:
+        raise InputError("fit learns about one policy. Give --policy or --policy-columns, once.")
+    policy = next(iter(policies), None)
     if out is not None:
         require_writable(out, inputs=(log, policy))
     given = {

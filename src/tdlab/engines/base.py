@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tdlab.arrays import Floats, Integers
-from tdlab.engines.scalars import Plan, Settings, Tally
+from tdlab.engines.plan import Plan, Settings, Tally
 from tdlab.transitions import Transitions
 
 

@@ -13,11 +13,12 @@ import numpy as np
 
 from tdlab.arrays import Floats, Integers, as_dense
 from tdlab.compiling import inlined, read_only, variant
-from tdlab.engines import scalars
 from tdlab.engines.base import Engine
-from tdlab.engines.scalars import Plan, Settings, is_sound, plus
-from tdlab.engines.simd import PACK_BYTES, aligned_zeros, load, load_first, prefetch, store, total, zeros
-from tdlab.rules import Dots, Move
+from tdlab.engines.plan import ROWS_TYPE, SETTINGS_TYPE, Plan, Settings, read_row, read_tally, write_fields
+from tdlab.engines.scalars import continuation, is_sound, plus, scalar_step
+from tdlab.engines.simd import PACK_BYTES, aligned_zeros, load_first, prefetch, total, zeros
+from tdlab.engines.vectors import accumulate, pack_steps
+from tdlab.rules import Dots
 from tdlab.transitions import Transitions
 
 _PREFETCH_BYTES = 2048
@@ -44,90 +45,54 @@ class DenseEngine(Engine):
 
 
 @inlined
-def _moved(vector: Any, move: Move, z: Any, x: Any, next_x: Any) -> Any:
-    return plus(plus(plus(vector, move.next_x, next_x), move.x, x), move.z, z)
-
-
-@inlined
-def _accumulate(sums: Dots, w: Any, h: Any, z: Any, x: Any, next_x: Any, discount: float) -> Dots:
-    return Dots(
-        w_x=sums.w_x + w * x,
-        w_change=sums.w_change + w * (discount * next_x - x),
-        h_x=sums.h_x + h * x,
-        h_z=sums.h_z + h * z,
-        z_x=sums.z_x + z * x,
-        x_x=sums.x_x + x * x,
-        next_next=sums.next_next + next_x * next_x,
-    )
+def _pair(arrays: Any, at: tuple[int, int], zero: Any, count: int) -> Any:
+    return load_first(arrays[0], at, zero, count), load_first(arrays[1], at, zero, count)
 
 
 @functools.cache
 def _kernel(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., bool]:
-    advance = scalars.scalar_step(plan)
-    secondary, traced, averaged = plan.rule.secondary, plan.traced, plan.averaged
-    w_at, h_at, z_at, lag_at = plan.columns
-    lanes = PACK_BYTES // dtype.itemsize
-    ahead = _PREFETCH_BYTES // dtype.itemsize
+    advance, (read, apply) = scalar_step(plan), pack_steps(plan, plus)
+    secondary, traced = plan.rule.secondary, plan.traced
+    lanes, ahead = PACK_BYTES // dtype.itemsize, _PREFETCH_BYTES // dtype.itemsize
 
     @inlined
-    def sweep_pack(sums: Dots, pack: int, count: int, arrays: Any, change: Any, t: int, discount: float) -> Dots:
-        table, features, next_features = arrays
+    def sweep_pack(
+        sums: Dots, table: Any, pack: int, count: int, arrays: Any, done: Any, t: int, discount: float
+    ) -> Dots:
         start, zero = pack * lanes, zeros(table, lanes)
-        w = load(table, (pack, w_at, 0), zero)
-        h = load(table, (pack, h_at, 0), zero)
-        z = load(table, (pack, z_at, 0), zero)
-        if change is not None:
-            row, trace, update, age = change
-            x, next_x = (
-                load_first(features, (row, start), zero, count),
-                load_first(next_features, (row, start), zero, count),
-            )
-            if traced:
-                z = trace.gain * x + trace.decay * z
-                store(table, (pack, z_at, 0), z)
-            if averaged:
-                lag = load(table, (pack, lag_at, 0), zero)
-                store(table, (pack, lag_at, 0), lag + age * _moved(zero, update.w, z, x, next_x))
-            if secondary:
-                h = _moved(h, update.h, z, x, next_x)
-                store(table, (pack, h_at, 0), h)
-            w = _moved(w, update.w, z, x, next_x)
-            store(table, (pack, w_at, 0), w)
-        prefetch(features, (t, start + ahead))
-        prefetch(next_features, (t, start + ahead))
-        x, next_x = (
-            load_first(features, (t, start), zero, count),
-            load_first(next_features, (t, start), zero, count),
-        )
-        return _accumulate(sums, w, h, z, x, next_x, discount)
+        if done is None:
+            vectors = read(table, pack, zero)
+        else:
+            vectors = apply(table, pack, zero, done[1], *_pair(arrays, (done[0], start), zero, count))
+        prefetch(arrays[0], (t, start + ahead))
+        prefetch(arrays[1], (t, start + ahead))
+        return accumulate(sums, vectors, *_pair(arrays, (t, start), zero, count), discount)
 
     @inlined
-    def sweep(arrays: Any, rows: Any, change: Any, t: int) -> Dots:
-        """Apply a change, if there is one, and take row t's dot products."""
-        zero, discount = zeros(arrays[0], lanes), scalars.continuation(scalars.read_row(rows, t))
-        sums = Dots(zero, zero, zero, zero, zero, zero, zero)
-        feature_count = arrays[1].shape[1]
-        whole = feature_count // lanes
+    def sweep(table: Any, arrays: Any, rows: Any, done: Any, t: int) -> Dots:
+        """Apply a row's change, if `done` has one, and take row t's dot products."""
+        zero, discount = zeros(table, lanes), continuation(read_row(rows, t))
+        sums = Dots(zero, zero, zero, zero, zero, zero, zero, zero, zero)
+        whole, rest = divmod(arrays[0].shape[1], lanes)
         for pack in range(whole):
-            sums = sweep_pack(sums, pack, lanes, arrays, change, t, discount)
-        if feature_count > whole * lanes:
-            sums = sweep_pack(sums, whole, feature_count - whole * lanes, arrays, change, t, discount)
-        h_x, h_z = (total(sums.h_x), total(sums.h_z)) if secondary else (0.0, 0.0)
-        z_x, x_x, next_next = total(sums.z_x) if traced else 0.0, total(sums.x_x), total(sums.next_next)
-        return Dots(total(sums.w_x), total(sums.w_change), h_x, h_z, z_x, x_x, next_next)
+            sums = sweep_pack(sums, table, pack, lanes, arrays, done, t, discount)
+        if rest:
+            sums = sweep_pack(sums, table, whole, rest, arrays, done, t, discount)
+        with_h = (total(sums.h_x), total(sums.h_z), total(sums.h_y)) if secondary else (0.0, 0.0, 0.0)
+        with_z = (total(sums.z_x), total(sums.z_z)) if traced else (0.0, 0.0)
+        return Dots(total(sums.w_x), total(sums.w_change), *with_h, *with_z, total(sums.x_x), total(sums.change_change))
 
     def learn(table: Any, saved: Any, settings: Settings, rows: Any, features: Any, next_features: Any) -> bool:
-        arrays, last = (table, features, next_features), len(features) - 1
-        tally = scalars.read_tally(saved)
-        dot = sweep(arrays, rows, None, 0)
+        arrays, last = (features, next_features), len(features) - 1
+        tally = read_tally(saved)
+        dot = sweep(table, arrays, rows, None, 0)
         for t in range(last + 1):
             if not is_sound(dot, tally):
                 break
-            trace, update, tally = advance(scalars.read_row(rows, t), dot, tally, settings)
-            dot = sweep(arrays, rows, (t, trace, update, tally.steps - 1), min(t + 1, last))
-        scalars.write_fields(saved, tally)
+            change, tally = advance(read_row(rows, t), dot, tally, settings)
+            dot = sweep(table, arrays, rows, (t, change), min(t + 1, last))
+        write_fields(saved, tally)
         return is_sound(dot, tally)
 
     table, matrix = numba.from_dtype(dtype)[:, :, ::1], read_only(dtype, 2, "C")
-    signature = (table, numba.float64[::1], scalars.SETTINGS_TYPE, scalars.ROWS_TYPE, matrix, matrix)
-    return variant(learn, signature, plan.identity)
+    return variant(learn, (table, numba.float64[::1], SETTINGS_TYPE, ROWS_TYPE, matrix, matrix), plan.identity)

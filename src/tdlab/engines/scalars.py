@@ -2,103 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-from numba import types
-
-from tdlab.arrays import Floats
-from tdlab.compiling import inlined, read_only
+from tdlab.compiling import inlined
+from tdlab.engines.plan import AUTOMATIC, Change, Plan, Row, Settings, Tally
 from tdlab.engines.simd import is_absent
-from tdlab.rules import Dots, Move, Rule, Step, Trace, Update
-from tdlab.transitions import Transitions
-
-AUTOMATIC = -math.inf
-"""Stands for the default step size. Any other negative one is minus a share of the largest stable step."""
+from tdlab.rules import Dots, Move, Step, Trace
 
 _GROWTH_LIMIT = 1e12
-
-
-class Plan(NamedTuple):
-    """What is fixed when a kernel is compiled."""
-
-    rule: Rule
-    traced: bool
-    averaged: bool
-    automatic: bool
-
-    @property
-    def identity(self) -> str | None:
-        return self.rule.identity and f"{self.rule.identity} {self[1:]}"
-
-    @property
-    def vectors(self) -> tuple[str, ...]:
-        """The vectors that a learner keeps.
-
-        The lag is Σ (t - 1)Δw_t, so the mean of the iterates is w - lag / t. Unlike a running mean, it
-        changes only where w does.
-        """
-        kept = {"weights": True, "secondary": self.rule.secondary, "trace": self.traced, "lag": self.averaged}
-        return tuple(name for name in kept if kept[name])
-
-    @property
-    def columns(self) -> tuple[int, ...]:
-        """Where w, h, z and the lag stand among `vectors`; 0 for one that is not kept."""
-        names = ("weights", "secondary", "trace", "lag")
-        return tuple(self.vectors.index(name) if name in self.vectors else 0 for name in names)
-
-
-class Row(NamedTuple):
-    reward: float
-    discount: float
-    ratio: float
-    terminated: bool
-    truncated: bool
-    step_size: float
-    secondary_step_size: float
-
-
-class Settings(NamedTuple):
-    trace_decay: float
-    feature_count: float
-
-
-class Tally(NamedTuple):
-    """The scalars that a learner carries from step to step."""
-
-    steps: float = 0.0
-    scale: float = 0.0
-    """The largest reward or initial value so far."""
-    incoming_discount: float = 0.0
-    trace_mass: float = 0.0
-    """The trace that a feature would have if it were always 1."""
-    reach_sum: float = 0.0
-    reach_square_sum: float = 0.0
-
-
-ROWS_TYPE = types.Tuple([read_only(kind) for kind in Row.__annotations__.values()])
-SETTINGS_TYPE = types.NamedUniTuple(types.float64, len(Settings._fields), Settings)
-
-
-def rows_of(data: Transitions, step_sizes: Floats, secondary_step_sizes: Floats) -> tuple[Any, ...]:
-    """An array for each field of `Row`."""
-    flags = (data.terminated, data.truncated)
-    return (data.rewards, data.discount, data.ratios, *flags, step_sizes, secondary_step_sizes)
-
-
-@inlined
-def read_row(rows: Any, t: Any) -> Row:
-    return Row(rows[0][t], rows[1][t], rows[2][t], rows[3][t], rows[4][t], rows[5][t], rows[6][t])
-
-
-@inlined
-def read_tally(saved: Floats) -> Tally:
-    return Tally(saved[0], saved[1], saved[2], saved[3], saved[4], saved[5])
-
-
-@inlined
-def write_fields(saved: Floats, fields: tuple[float, ...]) -> None:
-    for at in range(len(fields)):
-        saved[at] = fields[at]
 
 
 @inlined
@@ -109,7 +20,7 @@ def continuation(row: Row) -> float:
 @inlined
 def is_sound(dot: Dots, tally: Tally) -> bool:
     """Whether predictions are in bounds. NaN or infinity among the features fails this too."""
-    return (abs(dot.w_x) + abs(dot.w_change) + abs(dot.h_x)) * (1 / _GROWTH_LIMIT) <= tally.scale
+    return (abs(dot.w_x) + abs(dot.w_change)) * (1 / _GROWTH_LIMIT) <= tally.scale and abs(dot.h_x) < math.inf
 
 
 @inlined
@@ -128,7 +39,7 @@ def derive_step_sizes(row: Row, reach: float, tally: Tally, settings: Settings) 
     No step may overshoot its own target; that cap binds ever less often as steps fall, so the limit stands.
     """
     alpha, beta = row.step_size, row.secondary_step_size
-    if reach == 0:
+    if tally.reach_sum == 0:
         return max(alpha, 0.0), max(beta, 0.0)
     stable = tally.reach_sum / tally.reach_square_sum
     if alpha == AUTOMATIC or beta == AUTOMATIC:
@@ -141,6 +52,12 @@ def derive_step_sizes(row: Row, reach: float, tally: Tally, settings: Settings) 
 
 
 @inlined
+def _padded(fields: Any) -> Any:
+    """A `Trace` or an `Update` in full. Numba drops a last field that was left at its default of 0."""
+    return (*fields[:], 0.0)[:3]
+
+
+@inlined
 def _without_trace(move: Move, gain: float) -> Move:
     """The same move where z is just gain × x."""
     if is_absent(move.z):
@@ -148,43 +65,57 @@ def _without_trace(move: Move, gain: float) -> Move:
     return Move(0.0, plus(move.z * gain, move.x, 1.0), move.next_x)
 
 
-def scalar_step(plan: Plan) -> Callable[[Row, Dots, Tally, Settings], tuple[Trace, Update, Tally]]:
+def scalar_step(plan: Plan) -> Callable[[Row, Dots, Tally, Settings], tuple[Change, Tally]]:
     """A function from a row and its dot products to the coefficients that an engine applies."""
     trace_of, update_of = plan.rule.trace, plan.rule.update
     secondary, traced, automatic = plan.rule.secondary, plan.traced, plan.automatic
+    h_y, z_x, z_z, x_x, change_change = (name in plan.rule.reads for name in Dots._fields[4:])
 
     @inlined
-    def advance(row: Row, dot: Dots, tally: Tally, settings: Settings) -> tuple[Trace, Update, Tally]:
-        discount = continuation(row)
-        td_error = row.reward + dot.w_change
-        trace_decay = settings.trace_decay if traced else 0.0
-        decay = tally.incoming_discount * trace_decay if traced else 0.0
-        known = (td_error, row.ratio, discount, decay, 0.0 if row.truncated else trace_decay)
+    def declared(dot: Dots) -> Dots:
+        """An engine need not have computed the others."""
+        extra = (dot.h_y if h_y else math.nan, dot.z_x if z_x else math.nan, dot.z_z if z_z else math.nan)
+        norms = (dot.x_x if x_x else math.nan, dot.change_change if change_change else math.nan)
+        return Dots(*dot[:4], *extra, *norms)
 
-        alpha, beta = row.step_size, row.secondary_step_size
-        mass, reach = 0.0, 0.0
-        if automatic:
-            unit = trace_of(Step(*known, 1.0, 1.0), dot)
-            mass = plus(unit.gain, unit.decay, tally.trace_mass) if traced else unit.gain
-            reach = mass * max(dot.x_x, discount * discount * dot.next_next)
-        tally = Tally(
-            steps=tally.steps + 1,
-            scale=max(tally.scale, abs(row.reward)),
-            incoming_discount=0.0 if row.truncated else discount,
-            trace_mass=mass,
-            reach_sum=plus(tally.reach_sum, reach, 1.0),
-            reach_square_sum=plus(tally.reach_square_sum, reach, reach),
-        )
-        if automatic:
-            alpha, beta = derive_step_sizes(row, reach, tally, settings)
+    @inlined
+    def after(trace: Trace, y_decay: float, dot: Dots) -> Dots:
+        """The dot products once x is in the traces."""
+        decay, gain = trace.decay if traced else 0.0, trace.gain
+        with_h = (plus(gain * dot.h_x, decay, dot.h_z), plus(dot.h_x, y_decay, dot.h_y))
+        new_z_x = plus(gain * dot.x_x, decay, dot.z_x)
+        new_z_z = plus(gain * new_z_x, decay, decay * dot.z_z + gain * dot.z_x)
+        return Dots(*dot[:3], *with_h, new_z_x, new_z_z, *dot[7:])
 
-        step = Step(*known, alpha, beta)
-        trace = trace_of(step, dot)
-        h_z = trace.gain * dot.h_x + trace.decay * dot.h_z if traced else trace.gain * dot.h_x
-        moves: Any = update_of(step, Dots(*dot[:3], h_z, *dot[4:]))
-        update = moves if secondary else Update(moves, Move(0.0, 0.0, 0.0))
+    @inlined
+    def advance(row: Row, dot: Dots, tally: Tally, settings: Settings) -> tuple[Change, Tally]:
+        discount, trace_decay = continuation(row), settings.trace_decay if traced else 0.0
+        returns = (row.reward + dot.w_change, row.ratio, discount, tally.incoming_discount)
+        decays = (trace_decay, 0.0 if row.truncated else trace_decay)
+        weighting = (row.target_probability, row.interest, 1.0 if settings.published else row.ratio, tally.memory)
+
+        parameter, alpha, beta = settings.parameter, row.step_size, row.secondary_step_size
+        steps, statistics = tally.steps + 1, tally[4:]
+        if automatic:
+            x_x_sum = tally.x_x_sum + dot.x_x
+            parameter = x_x_sum / steps if parameter == AUTOMATIC else parameter
+            unit = trace_of(Step(*returns, *decays, *weighting, parameter, 1.0, 1.0), Dots(*dot[:5], 0.0, *dot[6:]))
+            mass = plus(unit.gain, unit.decay if traced else 0.0, tally.trace_mass)
+            # A rule that leaves the ratio out of its trace has it in its update.
+            reach = mass * (row.ratio / unit.gain if 0 < unit.gain < row.ratio else 1.0)
+            reach *= max(dot.x_x, dot.change_change / 2)
+            statistics = (mass, tally.reach_sum + reach, tally.reach_square_sum + reach * reach, x_x_sum)
+            alpha, beta = derive_step_sizes(row, reach, Tally(*tally[:4], *statistics), settings)
+
+        step = Step(*returns, *decays, *weighting, parameter, alpha, beta)
+        trace = Trace(*_padded(trace_of(step, declared(dot))))
+        y_decay = tally.incoming_discount * trace_decay if traced else 0.0
+        moves: Any = update_of(step, declared(after(trace, y_decay, dot)))
+        w, h, h_shrink = _padded(moves) if secondary else (moves, Move(0.0, 0.0, 0.0), 0.0)
         if not traced:
-            update = Update(_without_trace(update.w, trace.gain), _without_trace(update.h, trace.gain))
-        return trace, update, tally
+            w, h = _without_trace(w, trace.gain), _without_trace(h, trace.gain)
+        carried = (max(tally.scale, abs(row.reward)), 0.0 if row.truncated else discount, float(trace.memory))
+        change = Change(float(trace.decay), float(trace.gain), y_decay, float(h_shrink), tally.steps, w, h)
+        return change, Tally(steps, *carried, *statistics)
 
     return advance

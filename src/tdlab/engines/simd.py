@@ -154,21 +154,30 @@ def is_absent(_: Any, coefficient: Any) -> Any:
     return types.boolean(types.float64), generate
 
 
+@intrinsic
+def square_root(_: Any, pack: Any) -> Any:
+    name = f"llvm.sqrt.{pack.suffix}"
+    return pack(pack), lambda _, builder, __, arguments: _call(builder, name, pack.vector, *arguments)
+
+
 def _define(operation: Any, instruction: str) -> None:
-    """Define `pack op pack` and `number op pack`."""
+    """Define an operation between two packs, or a pack and a number."""
 
     def result_type(left: Any, right: Any) -> Any:
-        return right if isinstance(right, _Pack) and (left == right or isinstance(left, types.Float)) else None
+        packs = {kind for kind in (left, right) if not isinstance(kind, types.Float)}
+        return packs.pop() if len(packs) == 1 and isinstance(next(iter(packs)), _Pack) else None
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        (left_type, pack), (left, right) = signature.args, arguments
-        if left_type != pack:
-            left = _repeat(builder, context.cast(builder, left, left_type, pack.dtype), pack.lanes)
-        return getattr(builder, instruction)(left, right, flags=_FLAGS)
+        pack = signature.return_type
+        operands = [
+            value if kind == pack else _repeat(builder, context.cast(builder, value, kind, pack.dtype), pack.lanes)
+            for value, kind in zip(arguments, signature.args, strict=True)
+        ]
+        return getattr(builder, instruction)(*operands, flags=_FLAGS)
 
     type_callable(operation)(lambda _: result_type)
-    lower_builtin(operation, _Pack, _Pack)(generate)
-    lower_builtin(operation, types.Float, _Pack)(generate)
+    for kinds in ((_Pack, _Pack), (types.Float, _Pack), (_Pack, types.Float)):
+        lower_builtin(operation, *kinds)(generate)
 
 
 _define(operator.add, "fadd")

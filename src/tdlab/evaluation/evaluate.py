@@ -22,6 +22,7 @@ from tdlab.logs import Log, Policy, read_log, read_policy
 
 _PLAIN, _WEIGHTED = "importance sampling", "weighted importance sampling"
 _MOST_UNSUPPORTED_FOR_LABELS = 0.5
+_HANDFUL = 10
 _LONGEST_TO_REWEIGHT = 1_000_000
 
 
@@ -202,11 +203,12 @@ class _Evaluator:
             partial = "leaves out what comes after an episode is cut off" if reweighted.cut_off > 0.01 else ""
             if reweighted.mass.value < 1 - 3 * reweighted.mass.error - 1e-9:
                 partial = f"episodes' weights average {reweighted.mass.value:.2g}, not 1, so it misses rare ones"
-            estimates[_PLAIN] = self._shown(reweighted.plain, partial)
-            estimates[DOUBLY_ROBUST] = self._shown(reweighted.doubly_robust)
+            thin = "rests on a handful of episodes" if reweighted.effective_episodes < _HANDFUL else ""
+            estimates[_PLAIN] = self._shown(reweighted.plain, partial or thin)
+            estimates[DOUBLY_ROBUST] = self._shown(reweighted.doubly_robust, thin)
             if (longest := self.returns.longest) <= _LONGEST_TO_REWEIGHT:
                 weighted = estimators.weighted_importance_sampling(self.units, policy, self.discount, longest)
-                estimates[_WEIGHTED] = self._shown(weighted, partial)
+                estimates[_WEIGHTED] = self._shown(weighted, partial or thin)
         return estimates, settings
 
     def _shown(self, estimate: Sampled, note: str = "") -> Estimate:

@@ -73,7 +73,11 @@ class Encoding(ABC):
     def transitions(self) -> Iterator[Transitions]:
         for steps in self.log.batches():
             (x, next_x), ratios = self.features(steps), self.ratios(steps)
-            yield Transitions(x, steps.reward, next_x, self.discount, ratios, steps.terminated, steps.truncated)
+            chances = steps.propensity if self.policy is None else self.policy.taken(steps)
+            chances = None if chances is None or chances.max() > 1 else chances
+            yield Transitions(
+                x, steps.reward, next_x, self.discount, ratios, steps.terminated, steps.truncated, chances
+            )
 
 
 class LabelEncoding(Encoding):
@@ -116,7 +120,7 @@ class LabelEncoding(Encoding):
         if self.pooled:
             visits, pool = self.log.visits[self.known], self._one_hot(np.full(self.rank, self.rank))
             known = self._one_hot(np.arange(self.rank))
-            yield Transitions(pool, np.zeros(self.rank), known, 1.0, visits / visits.max(), truncated=True)
+            yield Transitions(pool, np.zeros(self.rank), known, 1.0, visits / visits.max(), False, True, 0.0)
 
     def model(self, weights: Floats) -> ValueModel:
         labels = tuple(self.log.states[code] for code in self.known)

@@ -1,10 +1,10 @@
 """Quantities that build up along an episode, worked out a batch at a time."""
 
 import numpy as np
-from scipy.linalg import lapack
 
 from tdlab.arrays import Floats
 from tdlab.logs import Steps
+from tdlab.solvers.traces import accumulate
 
 
 class Running:
@@ -19,10 +19,8 @@ class Running:
     def before(self, steps: Steps, factor: Floats | float, term: Floats | float = 0.0) -> Floats:
         """Its value as each step begins."""
         goes_on = ~(steps.terminated | steps.truncated)
-        band = np.zeros((2, len(steps) + 1), order="F")
-        band[1, :-1] = np.where(goes_on, -factor, 0.0)
-        added = np.append(self._carried, np.where(goes_on, term, 0.0))
-        added[:-1] += self._start * steps.first
-        values: Floats = lapack.dtbtrs(band, added, uplo="L", diag="U")[0]
+        terms = np.append(self._carried, np.where(goes_on, term, 0.0))
+        terms[:-1] += self._start * steps.first
+        values = accumulate(np.append(0.0, np.where(goes_on, factor, 0.0)), terms)
         self._carried = values[-1]
         return values[:-1]

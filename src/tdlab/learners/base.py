@@ -60,6 +60,8 @@ class Learner(ABC, Generic[StateType]):
 
     name: ClassVar[str]
     """The method's name on the command line and in saved files."""
+    paired: ClassVar[bool] = False
+    """Whether it needs two independent steps out of each state."""
 
     initial_weights: ArrayLike | None = field(default=None, kw_only=True, repr=False)
     _progress: _Progress[StateType] = field(default_factory=_Progress, init=False, repr=False)
@@ -83,6 +85,9 @@ class Learner(ABC, Generic[StateType]):
     @abstractmethod
     def _resume(self, arrays: Mapping[str, Any], feature_count: int) -> StateType:
         """The state that gave these arrays."""
+
+    def check(self, data: Transitions) -> None:
+        """Refuse rows that lack what this method needs."""
 
     def fit(self, data: Transitions, passes: int = 1) -> Self:
         """Learn from the start. The trace is cut between passes."""
@@ -108,11 +113,14 @@ class Learner(ABC, Generic[StateType]):
         ratio: ArrayLike = 1.0,
         terminated: bool = False,
         truncated: bool = False,
+        target_probability: float | None = None,
+        interest: float = 1.0,
     ) -> Self:
         """Carry on with one transition."""
         x, next_x = as_row("features", features), as_row("next_features", next_features)
         rewards, ratios = (checks.float_array(*item)[None] for item in (("reward", reward), ("ratio", ratio)))
-        return self.partial_fit(Transitions(x, rewards, next_x, discount, ratios, terminated, truncated))
+        extras = (terminated, truncated, target_probability, interest)
+        return self.partial_fit(Transitions(x, rewards, next_x, discount, ratios, *extras))
 
     def predict(self, features: Any) -> Any:
         """The value of each row of a matrix, or of one feature vector."""
@@ -196,6 +204,7 @@ class Learner(ABC, Generic[StateType]):
     def _take(self, data: Transitions, learn: Callable[[StateType, Transitions], None], afresh: bool = False) -> Self:
         if not isinstance(data, Transitions):
             raise InputError(f"Learners take `Transitions(features, rewards, ...)`, not {type(data).__name__}.")
+        self.check(data)
         progress = self._new_progress(data) if afresh or not self._progress.states else self._progress_to_change(data)
         try:
             for state, rows in zip(progress.states, data.by_prediction(), strict=True):

@@ -7,13 +7,14 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
-from tdlab.archive import shaped
+from tdlab.archive import shaped, within
 from tdlab.arrays import Floats, Integers
 from tdlab.engines.dense import DenseEngine
-from tdlab.engines.scalars import AUTOMATIC, Plan, Settings, Tally, rows_of
+from tdlab.engines.plan import AUTOMATIC, Plan, Settings, Tally, rows_of
 from tdlab.engines.sparse import SparseEngine
-from tdlab.errors import DivergenceError
+from tdlab.errors import DivergenceError, InputError
 from tdlab.learners.base import Learner, State
+from tdlab.learners.lookahead import Lookahead
 from tdlab.learners.schedules import Relative, StepSize, is_derived, step_sizes
 from tdlab.rules import Rule
 from tdlab.transitions import Transitions
@@ -21,20 +22,20 @@ from tdlab.transitions import Transitions
 _STEPS, _SCALE = Tally._fields.index("steps"), Tally._fields.index("scale")
 
 
+def largest_feature(data: Transitions) -> float:
+    """With the largest initial weight, it bounds the initial values, which predictions may not far outgrow."""
+    pair: Any = (data.features, data.next_features)
+    return float(max(abs(matrix).max() for matrix in pair))
+
+
 class RuleState(State):
-    """An engine, and the step sizes to feed it."""
+    """An engine, and what feeds it."""
 
     def __init__(self, learner: "RuleLearner", vectors: Mapping[str, Floats], is_sparse: bool) -> None:
-        settings = learner._settings()
-        sizes = (learner.step_size, settings.get("secondary_step_size", 0.0))
-        trace_decay = float(settings.get("trace_decay", 0.0))
-        plan = Plan(learner.rule, trace_decay > 0, bool(learner.average), any(map(is_derived, sizes)))
         engine = SparseEngine if is_sparse else DenseEngine
-        self.engine = engine(plan, Settings(trace_decay, float(len(vectors["weights"]))), vectors)
-        self._step_sizes = [
-            -size.share if isinstance(size, Relative) else AUTOMATIC if size is None else size for size in sizes
-        ]
-        self._remedy = learner.remedy
+        self.engine = engine(learner.plan(), learner.engine_settings(len(vectors["weights"])), vectors)
+        self.lookahead = learner.lookahead()
+        self._step_sizes, self._remedy = learner.engine_step_sizes(), learner.remedy
         self._unmeasured_weight = 0.0 if learner.initial_weights is None else np.abs(learner.initial_weights).max()
 
     @property
@@ -42,10 +43,17 @@ class RuleState(State):
         return int(self.engine.tally[_STEPS])
 
     def learn(self, data: Transitions) -> None:
+        ready = data if self.lookahead is None else self.lookahead.ready(data, self.steps)
+        if ready is not None:
+            self.apply(ready)
+
+    def apply(self, data: Transitions) -> None:
+        """Run the rule on these very rows."""
         as_stored = sparse.issparse(data.features) and isinstance(self.engine, SparseEngine)
         for block in data.blocks(data.features.size / len(data) if as_stored else self.engine.feature_count):
-            if self._unmeasured_weight:
-                self._measure_initial_values(block)
+            if self._unmeasured_weight and (largest := largest_feature(block)):
+                self.engine.tally[_SCALE] = max(self.engine.tally[_SCALE], self._unmeasured_weight * largest)
+                self._unmeasured_weight = 0.0
             sizes = (step_sizes(size, self.steps, len(block)) for size in self._step_sizes)
             if not self.engine.learn(block, rows_of(block, *sizes)):
                 raise DivergenceError(self.steps, self._remedy)
@@ -57,25 +65,17 @@ class RuleState(State):
         return last
 
     def arrays(self) -> dict[str, Any]:
-        vectors = {name: self.engine.vector(name) for name in self.engine.plan.vectors}
+        arrays: dict[str, Any] = {name: self.engine.vector(name) for name in self.engine.plan.vectors}
+        if self.lookahead is not None and self.lookahead.waiting:
+            waiting = Transitions.concatenate(self.lookahead.waiting)
+            arrays |= {f"waiting/{name}": array for name, array in waiting.arrays().items()}
         tally = dict(zip(Tally._fields, self.engine.tally, strict=True))
-        return {**vectors, **tally, "sparse": isinstance(self.engine, SparseEngine)}
-
-    def restore(self, arrays: Mapping[str, Any]) -> None:
-        """Take up what `arrays` holds besides the vectors."""
-        self.engine.tally[:] = [shaped(arrays, name) for name in Tally._fields]
-
-    def _measure_initial_values(self, block: Transitions) -> None:
-        """Count the initial values into the scale that predictions may not outgrow."""
-        pair: Any = (block.features, block.next_features)
-        if largest := max(abs(matrix).max() for matrix in pair):
-            self.engine.tally[_SCALE] = max(self.engine.tally[_SCALE], self._unmeasured_weight * largest)
-            self._unmeasured_weight = 0.0
+        return {**arrays, **tally, "sparse": isinstance(self.engine, SparseEngine)}
 
 
 @dataclass(frozen=True, eq=False)
 class RuleLearner(Learner[RuleState]):
-    """A method that takes O(d) steps.
+    """A method that takes O(d) steps. To make one, subclass this with a `name` and a `rule`.
 
     The first rows choose the engine. Dense rows keep weights in their own dtype; sparse rows keep float64.
 
@@ -87,21 +87,52 @@ class RuleLearner(Learner[RuleState]):
 
     rule: ClassVar[Rule]
     remedy: ClassVar[str] = "Lower the step sizes, or leave them out to have them chosen; or use LSTD."
-    state_type: ClassVar[type[RuleState]] = RuleState
 
     step_size: StepSize = None
     average: bool = field(default=False, kw_only=True)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.parameter()
+
+    def parameter(self) -> float | None:
+        """What the rule sees as `step.parameter`. None stands for the mean of x·x so far."""
+        return 0.0
+
+    def lookahead(self) -> Lookahead | None:
+        return None
+
+    def plan(self) -> Plan:
+        automatic = self.parameter() is None or any(map(is_derived, self._sizes()))
+        return Plan(self.rule, getattr(self, "trace_decay", 0) > 0, bool(self.average), automatic)
+
+    def engine_settings(self, feature_count: int) -> Settings:
+        parameter = AUTOMATIC if (given := self.parameter()) is None else given
+        values = (getattr(self, "trace_decay", 0), parameter, getattr(self, "published", False), feature_count)
+        return Settings(*map(float, values))
+
+    def engine_step_sizes(self) -> list[Any]:
+        return [
+            -size.share if isinstance(size, Relative) else AUTOMATIC if size is None else size for size in self._sizes()
+        ]
+
+    def check(self, data: Transitions) -> None:
+        if "target_probability" in self.rule.reads and data.target_probabilities is None:
+            raise InputError(f"{self.name} needs the target's probability of each action. Give target_probabilities.")
+
+    def _sizes(self) -> tuple[StepSize, StepSize]:
+        return self.step_size, getattr(self, "secondary_step_size", 0.0)
+
     def _start(self, weights: Floats, first: Transitions) -> RuleState:
         is_sparse = sparse.issparse(first.features)
-        weights = weights if is_sparse else weights.astype(first.features.dtype)
-        return self.state_type(self, {"weights": weights}, is_sparse)
+        return RuleState(self, {"weights": weights if is_sparse else weights.astype(first.features.dtype)}, is_sparse)
 
     def _resume(self, arrays: Mapping[str, Any], feature_count: int) -> RuleState:
-        plan = Plan(self.rule, self._settings().get("trace_decay", 0) > 0, self.average, False)
-        vectors = {name: shaped(arrays, name, feature_count) for name in plan.vectors}
-        state = self.state_type(self, vectors, bool(arrays["sparse"]))
-        state.restore(arrays)
+        vectors = {name: shaped(arrays, name, feature_count) for name in self.plan().vectors}
+        state = RuleState(self, vectors, bool(arrays["sparse"]))
+        state.engine.tally[:] = [shaped(arrays, name) for name in Tally._fields]
+        if state.lookahead is not None and (waiting := within(arrays, "waiting")):
+            state.lookahead.waiting = (Transitions(**waiting),)
         return state
 
     @property
@@ -121,7 +152,7 @@ class TraceLearner(RuleLearner):
 
 
 @dataclass(frozen=True, eq=False)
-class GradientLearner(TraceLearner):
+class SecondaryLearner(TraceLearner):
     """A method with secondary weights.
 
     Args:
@@ -132,5 +163,16 @@ class GradientLearner(TraceLearner):
 
     @property
     def secondary_weights(self) -> Floats:
-        """A copy of h, which predicts the TD error from the features."""
+        """A copy of h."""
         return self._collect(lambda state: state.engine.vector("secondary"))
+
+
+@dataclass(frozen=True, eq=False)
+class GradientLearner(SecondaryLearner):
+    """A method whose secondary weights predict the TD error: h += β(δz - ρ(h·x)x).
+
+    Args:
+        published: Leave ρ out of the last term, as most published code does. The mean update is the same.
+    """
+
+    published: bool = field(default=False, kw_only=True)

@@ -4,7 +4,7 @@ import functools
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,9 +14,10 @@ from tdlab.arrays import Floats, Integers
 from tdlab.errors import InputError
 from tdlab.learners.base import Learner, State
 from tdlab.learners.schedules import step_sizes
-from tdlab.solvers.descent import descend
+from tdlab.solvers.descent import descend, project_repeatedly
 from tdlab.solvers.fixed_point import System
 from tdlab.solvers.moments import Moments, require_few_features
+from tdlab.solvers.traces import emphasised
 from tdlab.transitions import Transitions
 
 _ROWS_PER_TURN = 256
@@ -31,6 +32,8 @@ class _Sums(State):
     trace_decay: float
     solve: Callable[["_Sums"], Floats]
     start: Floats
+    follow_on: float | None
+    """None unless the sums are emphatic."""
 
     @property
     def steps(self) -> int:
@@ -45,11 +48,16 @@ class _Sums(State):
         return self.solve(self)
 
     def learn(self, data: Transitions) -> None:
+        emphatic = self.follow_on is not None
+        if self.follow_on is not None:
+            data, self.follow_on = emphasised(data, self.trace_decay, self.follow_on)
         while len(data):
             turn, taken = divmod(self.steps, _ROWS_PER_TURN)
             count = len(data) if len(self.batches) == 1 else _ROWS_PER_TURN - taken
             turn %= len(self.batches)
-            self.batches[turn], self.carried = self.batches[turn].plus(data[:count], self.trace_decay, self.carried)
+            self.batches[turn], self.carried = self.batches[turn].plus(
+                data[:count], self.trace_decay, self.carried, emphatic
+            )
             data = data[count:]
         vars(self).pop("system", None)
         vars(self).pop("solution", None)
@@ -58,7 +66,7 @@ class _Sums(State):
         return self.solution[features].copy()
 
     def arrays(self) -> dict[str, Any]:
-        arrays: dict[str, Any] = {"carried": self.carried, "start": self.start}
+        arrays: dict[str, Any] = {"carried": self.carried, "start": self.start, "follow_on": self.follow_on or 0.0}
         for index, batch in enumerate(self.batches):
             arrays |= {f"{name}{index}": sums for name, sums in vars(batch).items()}
         return arrays
@@ -66,6 +74,8 @@ class _Sums(State):
 
 @dataclass(frozen=True, eq=False)
 class _SummingLearner(Learner[_Sums]):
+    emphatic: ClassVar[bool] = False
+
     trace_decay: float = 0.0
 
     @abstractmethod
@@ -73,7 +83,14 @@ class _SummingLearner(Learner[_Sums]):
 
     def _start(self, weights: Floats, first: Transitions) -> _Sums:
         batches = [Moments.zero(len(weights))] * self._settings().get("batches", 1)
-        return _Sums(batches, np.zeros(len(weights)), self.trace_decay, self._solve, weights.copy())
+        return _Sums(
+            batches,
+            np.zeros(len(weights)),
+            self.trace_decay,
+            self._solve,
+            weights.copy(),
+            0.0 if self.emphatic else None,
+        )
 
     def _resume(self, arrays: Mapping[str, Any], feature_count: int) -> _Sums:
         batches = []
@@ -81,7 +98,8 @@ class _SummingLearner(Learner[_Sums]):
             a, c = (shaped(arrays, f"{name}{index}", feature_count, feature_count) for name in "ac")
             batches.append(Moments(a, shaped(arrays, f"b{index}", feature_count), c, int(arrays[f"rows{index}"])))
         carried, start = (shaped(arrays, name, feature_count) for name in ("carried", "start"))
-        return _Sums(batches, carried, self.trace_decay, self._solve, start)
+        follow_on = float(arrays["follow_on"]) if self.emphatic else None
+        return _Sums(batches, carried, self.trace_decay, self._solve, start, follow_on)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +138,39 @@ class LSTD(_SummingLearner):
 
     def _solve(self, sums: _Sums) -> Floats:
         return sums.system.fixed_point(self.ridge)
+
+
+class EmphaticLSTD(LSTD):
+    """LSTD(λ) with emphatic TD's trace: the fixed point of ETD(λ), found directly (Yu 2015)."""
+
+    name = "emphatic-lstd"
+    emphatic = True
+
+
+@dataclass(frozen=True, eq=False)
+class LSPE(_SummingLearner):
+    """Least-squares policy evaluation: w += α(C + ridge I)⁺(b - Aw), until it settles (Nedić & Bertsekas 2003).
+
+    At λ = 0 and α = 1 this is fitted value iteration. If it settles it is at LSTD's solution; off-policy it may diverge.
+
+    Args:
+        trace_decay: λ, in [0, 1].
+        step_size: α.
+        ridge: Added to the sum C. It damps the steps, and doesn't move the solution.
+    """
+
+    name = "lspe"
+    step_size: float = field(default=1.0, kw_only=True)
+    ridge: float = field(default=0.0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.positive("step_size", self.step_size)
+        checks.number("ridge", self.ridge, 0)
+
+    def _solve(self, sums: _Sums) -> Floats:
+        require_few_features(len(sums.start))
+        return project_repeatedly(sums.batches[0], sums.start, self.step_size, self.ridge)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,72 +1,17 @@
-"""Gradient Monte Carlo, which must wait for an episode to end."""
+"""Methods that learn from returns of several steps, and so must wait for them."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from tdlab import checks
-from tdlab.archive import within
-from tdlab.arrays import Flags, Floats, scale_rows
-from tdlab.compiling import kernel
-from tdlab.errors import DivergenceError, InputError
+from tdlab.errors import InputError
 from tdlab.learners.base import as_row
 from tdlab.learners.incremental import RuleLearner, RuleState
+from tdlab.learners.lookahead import Lookahead, ends
 from tdlab.rules import one_vector
 from tdlab.transitions import Transitions
-
-
-@kernel
-def _returns(rewards: Floats, discounts: Floats, ratios: Floats, ends: Flags) -> tuple[Floats, Floats]:
-    """G = ρ(R + γ'G') as two parts: the rewards, and the weight of the value where the episode stops."""
-    returns, tails = np.empty(len(rewards)), np.empty(len(rewards))
-    total, tail = 0.0, 1.0
-    for t in range(len(rewards) - 1, -1, -1):
-        if ends[t]:
-            total, tail = 0.0, 1.0
-        returns[t] = total = ratios[t] * (rewards[t] + discounts[t] * total)
-        tails[t] = tail = ratios[t] * discounts[t] * tail
-    return returns, tails
-
-
-def _ends(data: Transitions) -> Flags:
-    return data.terminated | data.truncated
-
-
-class _MonteCarloState(RuleState):
-    waiting: tuple[Transitions, ...] = ()
-
-    def learn(self, data: Transitions) -> None:
-        data.require_finite()
-        ends = np.flatnonzero(_ends(data))
-        finished = ends[-1] + 1 if len(ends) else 0
-        if finished:
-            episodes = Transitions.concatenate([*self.waiting, data[:finished]]) if self.waiting else data[:finished]
-            self.waiting = ()
-            super().learn(self._with_targets(episodes))
-        if finished < len(data):
-            self.waiting += (Transitions.concatenate([data[finished:]]),)
-
-    def arrays(self) -> dict[str, Any]:
-        waiting = Transitions.concatenate(self.waiting).arrays() if self.waiting else {}
-        return super().arrays() | {f"waiting/{name}": array for name, array in waiting.items()}
-
-    def restore(self, arrays: Mapping[str, Any]) -> None:
-        super().restore(arrays)
-        if waiting := within(arrays, "waiting"):
-            self.waiting = (Transitions(**waiting),)
-
-    def _with_targets(self, episodes: Transitions) -> Transitions:
-        """Each row as one step to its episode's end, so that TD's update is the update toward its return."""
-        ends = _ends(episodes)
-        returns, tails = _returns(np.array(episodes.rewards), episodes.continuation, np.array(episodes.ratios), ends)
-        if not np.isfinite(returns + tails).all():
-            raise DivergenceError(self.steps, "A product of ratios overflowed. Use TDC or LSTD, which bootstrap.")
-        if not tails.any():
-            return Transitions(episodes.features, returns, episodes.features, discount=0.0)
-        last_rows = np.flatnonzero(ends)[np.cumsum(ends) - ends]
-        return Transitions(episodes.features, returns, scale_rows(tails, episodes.next_features[last_rows]), 1.0)
 
 
 class GradientMC(RuleLearner):
@@ -78,15 +23,41 @@ class GradientMC(RuleLearner):
 
     name = "gradient-mc"
     rule = one_vector.TD
-    state_type = _MonteCarloState
     needs_order = True
 
+    def lookahead(self) -> Lookahead:
+        return Lookahead(None)
+
     def fit(self, data: Transitions, passes: int = 1) -> Self:
-        if isinstance(data, Transitions) and not _ends(data).any():
+        if isinstance(data, Transitions) and not ends(data).any():
             raise InputError("Monte Carlo learns when an episode ends, and none does. Mark the last row truncated.")
         return super().fit(data, passes)
 
     def update(self, features: Any, target: ArrayLike) -> Self:
         """w += α(target - w·x)x, for any target."""
         x = as_row("features", features)
-        return self._take(Transitions(x, checks.bounded_array("target", target)[None], x, 0.0), RuleState.learn)
+        return self._take(Transitions(x, checks.bounded_array("target", target)[None], x, 0.0), RuleState.apply)
+
+
+@dataclass(frozen=True, eq=False)
+class NStepTD(RuleLearner):
+    """n-step TD: w += αx Σ_k (Πγ)(Πρ)δ_k over the next n rows, all with the current w (Sutton & Barto §7.4, §9.4).
+
+    A row is learnt once the n - 1 after it have arrived, or its episode has ended.
+
+    Args:
+        n: The number of steps in the return.
+    """
+
+    name = "n-step-td"
+    rule = one_vector.TD
+    needs_order = True
+
+    n: int = field(default=4, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.count("n", self.n)
+
+    def lookahead(self) -> Lookahead:
+        return Lookahead(int(self.n))

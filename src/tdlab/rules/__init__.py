@@ -1,5 +1,6 @@
 """Update rules: scalar functions that read like their papers. `tdlab.rules.vocabulary` has the notation."""
 
-from tdlab.rules.vocabulary import Dots, Move, Rule, Step, Trace, Update, move
+from tdlab.compiling import inlined
+from tdlab.rules.vocabulary import Dots, Move, Rule, Step, Trace, Update, importance_trace, move
 
-__all__ = ["Dots", "Move", "Rule", "Step", "Trace", "Update", "move"]
+__all__ = ["Dots", "Move", "Rule", "Step", "Trace", "Update", "importance_trace", "inlined", "move"]

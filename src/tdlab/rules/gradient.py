@@ -1,30 +1,75 @@
 """Gradient TD: rules that descend the projected Bellman error, with secondary weights h that predict δ."""
 
 from tdlab.compiling import inlined
-from tdlab.rules.vocabulary import Dots, Move, Rule, Step, Update, move
+from tdlab.rules.one_vector import along_difference
+from tdlab.rules.vocabulary import Dots, Move, Rule, Step, Trace, Update, move
 
 
 @inlined
-def regress_td_error(step: Step, dot: Dots) -> Move:
+def regress(step: Step, td_error: float, h_x: float, ratio: float) -> Move:
     """h += β(δz - ρ(h·x)x)."""
     beta = step.secondary_step_size
-    return move(z=beta * step.td_error, x=-beta * step.ratio * dot.h_x)
+    return move(z=beta * td_error, x=-beta * ratio * h_x)
 
 
 @inlined
+def corrected_td(step: Step, dot: Dots) -> Move:
+    """w += α(δz - γ'(1 - λ')(h·z)x')."""
+    correction = step.discount * (1 - step.next_trace_decay) * dot.h_z
+    return move(z=step.step_size * step.td_error, next_x=-step.step_size * correction)
+
+
 def gtd2(step: Step, dot: Dots) -> Update:
     """w += α(h·z)(x - γ'x')."""
-    size = step.step_size * dot.h_z
-    return Update(w=move(x=size, next_x=-step.discount * size), h=regress_td_error(step, dot))
+    w = along_difference(step, step.step_size * dot.h_z)
+    return Update(w=w, h=regress(step, step.td_error, dot.h_x, step.h_ratio))
 
 
-@inlined
 def tdc(step: Step, dot: Dots) -> Update:
-    """w += α(δz - γ'(1 - λ')(h·z)x')."""
-    alpha = step.step_size
-    correction = step.discount * (1 - step.next_trace_decay) * dot.h_z
-    return Update(w=move(z=alpha * step.td_error, next_x=-alpha * correction), h=regress_td_error(step, dot))
+    return Update(w=corrected_td(step, dot), h=regress(step, step.td_error, dot.h_x, step.h_ratio))
+
+
+def tdrc(step: Step, dot: Dots) -> Update:
+    """TDC, with h shrunk by β times the parameter."""
+    h = regress(step, step.td_error, dot.h_x, step.h_ratio)
+    return Update(w=corrected_td(step, dot), h=h, h_shrink=step.secondary_step_size * step.parameter)
+
+
+def gtd_2008(step: Step, dot: Dots) -> Update:
+    """w as in GTD2, and h += β(δz - h): h averages TD's update, so w descends that update's norm."""
+    beta = step.secondary_step_size
+    return Update(w=along_difference(step, step.step_size * dot.h_z), h=move(z=beta * step.td_error), h_shrink=beta)
+
+
+def htd(step: Step, dot: Dots) -> Update:
+    """w += α(δz + ((z - y)·h)(x - γ'x')), and h += β(δz - (y·h)(x - γ'x')). On-policy, z = y and this is TD."""
+    alpha, beta = step.step_size, step.secondary_step_size
+    w, h = along_difference(step, alpha * (dot.h_z - dot.h_y)), along_difference(step, -beta * dot.h_y)
+    return Update(w=Move(alpha * step.td_error, w.x, w.next_x), h=Move(beta * step.td_error, h.x, h.next_x))
+
+
+def proximal_gtd2(step: Step, dot: Dots) -> Update:
+    """Look one GTD2 step ahead, and apply from here the GTD2 step that would be taken there."""
+    ahead = regress(step, step.td_error, dot.h_x, step.h_ratio)
+    td_error = step.td_error - step.step_size * dot.h_z * dot.change_change
+    h_x = dot.h_x + ahead.z * dot.z_x + ahead.x * dot.x_x
+    h_z = dot.h_z + ahead.z * dot.z_z + ahead.x * dot.z_x
+    return Update(w=along_difference(step, step.step_size * h_z), h=regress(step, td_error, h_x, step.h_ratio))
+
+
+def action_value_trace(step: Step, dot: Dots) -> Trace:
+    """z ← γλρz + x. The action is given, so its ratio weighs only what led to it."""
+    return Trace(decay=step.incoming_discount * step.trace_decay * step.ratio, gain=1.0)
+
+
+def gq(step: Step, dot: Dots) -> Update:
+    return Update(w=corrected_td(step, dot), h=regress(step, step.td_error, dot.h_x, 1.0))
 
 
 GTD2 = Rule(gtd2, secondary=True)
 TDC = Rule(tdc, secondary=True)
+TDRC = Rule(tdrc, secondary=True)
+GTD_2008 = Rule(gtd_2008, secondary=True)
+HTD = Rule(htd, secondary=True, reads=("h_y",))
+PROXIMAL_GTD2 = Rule(proximal_gtd2, secondary=True, reads=("z_x", "z_z", "x_x", "change_change"))
+GQ = Rule(gq, action_value_trace, secondary=True)

@@ -2,55 +2,76 @@
 
 A step goes from features x to features x'. A learner has weights w, perhaps secondary weights h, and a
 trace z. A rule never touches these vectors. It reads scalars, and returns the multiples of z, x and x' to
-add to w and h. Whatever it doesn't read or set is compiled away. Everything it reads is from before the step.
+add to w and h. Whatever it doesn't read or set is compiled away.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tdlab.compiling import inlined
+from tdlab.errors import InputError
 
 
 class Step(NamedTuple):
-    """The scalars of one step."""
+    """The scalars of one step.
+
+    Attributes:
+        td_error: δ = R + γ'w·x' - w·x.
+        ratio: ρ, the target's probability of the action over the behaviour's.
+        discount: γ', which is 0 on termination.
+        incoming_discount: γ, the discount of the step before; 0 at the start of an episode.
+        trace_decay: λ.
+        next_trace_decay: λ', which is 0 on truncation, where the return bootstraps fully.
+        target_probability: π, if the rule `reads` it.
+        interest: How much the state matters.
+        h_ratio: What multiplies (h·x)x in the secondary update: ρ, or 1 in the published form.
+        memory: What the rule's trace kept from the step before; 0 at first.
+        parameter: A setting of the method's own.
+        step_size: α.
+        secondary_step_size: β.
+    """
 
     td_error: float
-    """δ = R + γ' w·x' - w·x."""
     ratio: float
-    """ρ, the target's probability of the action over the behaviour's."""
     discount: float
-    """γ', which is 0 on termination."""
-    decay: float
-    """γλ, with the discount of the step before; 0 at the start of an episode."""
+    incoming_discount: float
+    trace_decay: float
     next_trace_decay: float
-    """λ', which is 0 on truncation, where the return bootstraps fully."""
+    target_probability: float
+    interest: float
+    h_ratio: float
+    memory: float
+    parameter: float
     step_size: float
-    """α."""
     secondary_step_size: float
-    """β."""
 
 
 class Dots(NamedTuple):
-    """Dot products, named for their two vectors; `next` is x'."""
+    """Dot products, named for their two vectors.
+
+    `change` is γ'x' - x, and y ← γλy + x is a trace that ignores ratios. A rule's trace function sees z and y as they
+    were before the step, and its update sees them with x already in. Those after `h_z` cost extra, so they are NaN
+    unless the rule `reads` them.
+    """
 
     w_x: float
     w_change: float
-    """w·(γ'x' - x)."""
     h_x: float
     h_z: float
-    """An update sees the trace with this step's features already in it."""
+    h_y: float
     z_x: float
-    """With the trace as it was before this step."""
+    z_z: float
     x_x: float
-    next_next: float
+    change_change: float
 
 
 class Trace(NamedTuple):
-    """z ← decay z + gain x."""
+    """z ← decay z + gain x, and a number to remember for the next step. At λ = 0 the decay must be 0."""
 
     decay: float
     gain: float
+    memory: float = 0.0
 
 
 class Move(NamedTuple):
@@ -68,36 +89,51 @@ def move(z: float = 0.0, x: float = 0.0, next_x: float = 0.0) -> Move:
 
 
 class Update(NamedTuple):
-    """How the weights and the secondary weights move."""
+    """How the weights and the secondary weights move. `h_shrink` takes that share of h away first."""
 
     w: Move
     h: Move
+    h_shrink: float = 0.0
 
 
 @inlined
 def importance_trace(step: Step, dot: Dots) -> Trace:
     """z ← ρ(γλz + x)."""
-    return Trace(decay=step.ratio * step.decay, gain=step.ratio)
+    return Trace(decay=step.ratio * step.incoming_discount * step.trace_decay, gain=step.ratio)
+
+
+_OPTIONAL = (*Dots._fields[4:], "target_probability")
 
 
 @dataclass(frozen=True)
 class Rule:
-    """A method, as every engine runs it.
+    """A method, as every engine runs it. Its functions must be ones that Numba can compile.
 
     Attributes:
         update: How the weights move: a `Move`, or an `Update` if there are secondary weights.
         trace: How the trace moves, just before they do.
         secondary: Whether the method has secondary weights h.
+        reads: Which it uses of h_y, z_x, z_z, x_x, change_change and target_probability.
     """
 
-    update: Callable[[Step, Dots], Move | Update]
+    update: Callable[[Step, Dots], Any]
     trace: Callable[[Step, Dots], Trace] = importance_trace
     secondary: bool = False
+    reads: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reads", tuple(self.reads))
+        if unknown := set(self.reads) - set(_OPTIONAL):
+            raise InputError(f"reads has {sorted(unknown)}, but it may only name {', '.join(_OPTIONAL)}.")
+        for function in (self.update, self.trace):
+            inlined(function)
+            if undeclared := set(function.__code__.co_names) & set(_OPTIONAL) - set(self.reads):
+                raise InputError(f"{function.__name__} uses {undeclared.pop()}. Name it in the rule's `reads`.")
 
     @property
     def identity(self) -> str | None:
         """Names the rule in the disk cache. A rule from outside has none, since its edits can't be seen."""
         functions = (self.update, self.trace)
         if all(function.__module__.startswith(f"{__package__}.") for function in functions):
-            return f"{[function.__qualname__ for function in functions]} {self.secondary}"
+            return f"{[function.__qualname__ for function in functions]} {self.secondary} {self.reads}"
         return None

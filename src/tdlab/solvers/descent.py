@@ -1,4 +1,4 @@
-"""Descent on the projected Bellman error, whose gradient is -2AᵀC⁺(b - Aw): a product of three expectations."""
+"""Iterations toward the TD fixed point, such as descent along the projected Bellman error's gradient -2AᵀC⁺(b - Aw)."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from tdlab.arrays import Floats, as_dense
 from tdlab.errors import DivergenceError, InputError
-from tdlab.solvers.fixed_point import System
+from tdlab.solvers.fixed_point import System, whiten
 from tdlab.solvers.moments import Moments
 
 _MOST_STEPS = 200_000
@@ -27,18 +27,30 @@ def descent_direction(batches: Sequence[Moments]) -> tuple[Floats, Floats, Float
 def descend(batches: Sequence[Moments], start: Floats, step_size: Callable[[int], float] | None) -> Floats:
     """Take O(d²) steps until the direction vanishes. With no step size, steps are scaled by C⁺."""
     offset, curvature, basis = descent_direction(batches)
-    tolerance = 1e-10 * max(np.linalg.norm(basis.T @ term) for term in (offset, curvature @ start))
-    if not tolerance:
-        return start
-    natural = basis / np.linalg.norm(basis.T @ curvature @ basis, 2)
-    weights = start
+    if step_size is not None:
+        return _iterate(offset, curvature, basis, start, lambda step, direction: step_size(step) * direction)
+    natural = basis @ basis.T / (np.linalg.norm(basis.T @ curvature @ basis, 2) or 1)
+    return _iterate(offset, curvature, basis, start, lambda _, direction: natural @ direction)
+
+
+def project_repeatedly(moments: Moments, start: Floats, step_size: float, ridge: float) -> Floats:
+    """LSPE's iteration w += α(C + ridge I)⁺(b - Aw), until it settles."""
+    basis = as_dense(whiten(as_dense(moments.c) + ridge * np.eye(len(start)))[0])
+    inverse = step_size * basis @ basis.T
+    return _iterate(moments.b, as_dense(moments.a), basis, start, lambda _, direction: inverse @ direction)
+
+
+def _iterate(
+    offset: Floats, matrix: Floats, basis: Floats, weights: Floats, move: Callable[[int, Floats], Floats]
+) -> Floats:
+    """Move until offset - matrix @ w vanishes, as measured through the basis."""
+    tolerance = 1e-10 * max(np.linalg.norm(basis.T @ term) for term in (offset, matrix @ weights))
     for step in range(_MOST_STEPS):
-        direction = offset - curvature @ weights
-        whitened = basis.T @ direction
-        size = np.linalg.norm(whitened)
+        direction = offset - matrix @ weights
+        size = np.linalg.norm(basis.T @ direction)
         if size <= tolerance:
             return weights
         if not size <= 1e22 * tolerance:
-            raise DivergenceError(step, "Lower the step size, or leave it out; with three batches, give more rows.")
-        weights = weights + (natural @ whitened if step_size is None else step_size(step) * direction)
-    raise InputError(f"Descent did not settle in {_MOST_STEPS:,} steps. LSTD finds the same solution directly.")
+            raise DivergenceError(step, "Lower the step size, or use LSTD, which finds the same solution directly.")
+        weights = weights + move(step, direction)
+    raise InputError(f"It did not settle in {_MOST_STEPS:,} steps. LSTD finds the same solution directly.")

@@ -44,7 +44,9 @@ class Moments:
         empty = sparse.csr_array((feature_count, feature_count))
         return cls(empty, np.zeros(feature_count), empty, 0)
 
-    def plus(self, data: Transitions, trace_decay: float, carried: Floats) -> tuple[Self, Floats]:
+    def plus(
+        self, data: Transitions, trace_decay: float, carried: Floats, emphatic: bool = False
+    ) -> tuple[Self, Floats]:
         """These sums with more rows in them, and the trace to carry on with."""
         feature_count = len(self.b)
         if isinstance(data.features, np.ndarray):
@@ -57,7 +59,7 @@ class Moments:
         b = self.b
         with np.errstate(over="ignore", invalid="ignore"):
             for block in data.blocks(min(row_size, feature_count)):
-                traces, carried = block_traces(block, trace_decay, carried)
+                traces, carried = block_traces(block, trace_decay, carried, emphatic)
                 rooted = scale_rows(np.sqrt(block.ratios), block.features)
                 a, b, c = (
                     a + traces.T @ differences(block),

@@ -2,14 +2,35 @@
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import lapack
 
 from tdlab.arrays import Floats, Matrix, Sparse, as_dense, scale_rows
+from tdlab.errors import InputError
 from tdlab.transitions import Transitions
 
 
-def block_traces(data: Transitions, trace_decay: float, carried: Floats) -> tuple[Matrix, Floats]:
-    """Each row's z = ρ(γλz + x), in float64, and the γλz to carry into the next block."""
-    traces = scale_rows(data.ratios, data.features)
+def accumulate(factors: Floats, terms: Floats) -> Floats:
+    """y_t = factors_t y_(t-1) + terms_t, from 0, as a bidiagonal solve."""
+    band = np.zeros((2, len(terms)), order="F")
+    band[1, :-1] = -factors[1:]
+    return np.asarray(lapack.dtbtrs(band, terms, uplo="L", diag="U")[0])
+
+
+def emphasised(data: Transitions, trace_decay: float, carried: float) -> tuple[Transitions, float]:
+    """The rows with emphatic TD's emphasis M in place of their interest, and the γρF to carry into the next block."""
+    outgoing = data.ratios * np.where(data.truncated, 0.0, data.continuation)
+    follow_on = accumulate(np.append(0.0, outgoing[:-1]), data.interest + np.eye(1, len(data))[0] * carried)
+    if not np.isfinite(follow_on).all():
+        raise InputError("The emphasis overflowed, because of a long run of large ratios. Use LSTD.")
+    emphasis = trace_decay * data.interest + (1 - trace_decay) * follow_on
+    return Transitions(**data.arrays() | {"interest": emphasis}), float(outgoing[-1] * follow_on[-1])
+
+
+def block_traces(
+    data: Transitions, trace_decay: float, carried: Floats, emphatic: bool = False
+) -> tuple[Matrix, Floats]:
+    """Each row's z = ρ(γλz + x), in float64, with x times its interest if emphatic; and the γλz to carry into the next block."""
+    traces = scale_rows(data.ratios * data.interest if emphatic else data.ratios, data.features)
     if trace_decay == 0:
         return traces, carried
     outgoing = trace_decay * np.where(data.truncated, 0.0, data.continuation)

@@ -1,0 +1,64 @@
+"""Rows of a CSR matrix against a table that has a row for each feature. Indices may be in any order, and may repeat."""
+
+from typing import Any
+
+import numpy as np
+
+from tdlab.arrays import Sparse
+from tdlab.compiling import inlined
+from tdlab.engines.simd import lane, load, store, with_lane
+
+
+def csr_arrays(matrix: Sparse) -> tuple[Any, ...]:
+    # Unsigned indices spare each access a test for a negative one.
+    starts, columns = (array.view(f"u{array.itemsize}") for array in (matrix.indptr, matrix.indices))
+    return tuple(map(np.ascontiguousarray, (starts, columns, matrix.data)))
+
+
+@inlined
+def entries(matrix: Any, t: Any) -> Any:
+    """Row t of a CSR matrix: where its entries start and stop, and the arrays that hold them."""
+    starts, columns, values = matrix
+    return np.uint64(starts[t]), np.uint64(starts[t + np.uint64(1)]), columns, values
+
+
+@inlined
+def gather(table: Any, zero: Any, x: Any) -> Any:
+    """The dot product of x with each column of the table."""
+    start, stop, columns, values = x
+    products = zero
+    for k in range(start, stop):
+        products = products + values[k] * load(table, (columns[k], 0), zero)
+    return products
+
+
+@inlined
+def scatter(table: Any, coefficients: Any, x: Any) -> None:
+    """Add a multiple of x to each column of the table."""
+    start, stop, columns, values = x
+    for k in range(start, stop):
+        at = (columns[k], 0)
+        store(table, at, load(table, at, coefficients) + values[k] * coefficients)
+
+
+@inlined
+def squared_norms(table: Any, zero: Any, scratch: int, x: Any, next_x: Any, discount: float) -> tuple[float, float]:
+    """Of x and of γ'x' - x. Repeated indices are summed first, in a scratch column that is left zero."""
+    if x[1] - x[0] == 1 and next_x[1] - next_x[0] == 1:
+        now, then = np.float64(x[3][x[0]]), discount * next_x[3][next_x[0]]
+        return now * now, (now - then) ** 2 if x[2][x[0]] == next_x[2][next_x[0]] else now * now + then * then
+    scatter(table, with_lane(zero, -1.0, scratch), x)
+    x_x = -lane(gather(table, zero, x), scratch)
+    scatter(table, with_lane(zero, discount, scratch), next_x)
+    return x_x, _drain(table, zero, scratch, x) + _drain(table, zero, scratch, next_x)
+
+
+@inlined
+def _drain(table: Any, zero: Any, scratch: int, x: Any) -> float:
+    start, stop, columns, _ = x
+    squares = zero
+    for k in range(start, stop):
+        row = load(table, (columns[k], 0), zero)
+        squares = squares + row * row
+        store(table, (columns[k], 0), with_lane(row, 0.0, scratch))
+    return float(lane(squares, scratch))

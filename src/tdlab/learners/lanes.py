@@ -1,0 +1,151 @@
+"""Run many settings of one method side by side on one stream, measuring their errors."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tdlab import checks
+from tdlab.arrays import Flags, Floats
+from tdlab.engines.lanes import LANES, LanesEngine
+from tdlab.errors import DivergenceError, InputError
+from tdlab.learners.incremental import RuleLearner, largest_feature
+from tdlab.learners.lookahead import Lookahead
+from tdlab.transitions import Transitions
+
+
+@dataclass(frozen=True)
+class LaneResults:
+    """Root errors, with a row for each learner. They are infinite for one that diverged.
+
+    Attributes:
+        mean_error: Over all measurements.
+        final_error: Of `weights`.
+        curve: Means over equal bins of the measurements.
+        curve_steps: The mean step of each bin.
+    """
+
+    mean_error: Floats
+    final_error: Floats
+    diverged: Flags
+    curve: Floats
+    curve_steps: Floats
+    weights: Floats
+
+
+@dataclass
+class _Group:
+    """Learners that share a kernel and their rows."""
+
+    places: list[int]
+    engines: list[LanesEngine]
+    lookahead: Lookahead | None
+    overflowed: bool = False
+
+
+class Lanes:
+    """Learners that see the same rows.
+
+    Args:
+        learners: Unfitted, and such that `can_run` holds.
+        error_form: (matrix, target, floor); the mean squared error of w is ‖matrix @ w - target‖² + floor.
+        steps: How many steps the stream will have.
+        every: The error is measured after steps 1, 1 + every, and so on.
+        points: The most points on a learning curve.
+    """
+
+    def __init__(
+        self,
+        learners: Sequence[Any],
+        error_form: tuple[Floats, Floats, float],
+        steps: int,
+        every: int = 1,
+        points: int = 100,
+    ) -> None:
+        self._learners, self._error_form, self._rows = learners, _triangular(*error_form), 0
+        self._every, self._measurements = checks.count("every", every), -(-checks.count("steps", steps) // every)
+        self._points = min(checks.count("points", points), self._measurements)
+        self._size = size = len(self._error_form) - 1
+        starts = [np.zeros(size) if each.initial_weights is None else each.initial_weights for each in learners]
+        if any(start.shape != (size,) for start in starts):
+            raise InputError(f"initial_weights must have one weight for each of the {size} features.")
+        self._starts, self._unmeasured = np.array(starts), bool(np.any(starts))
+        alike = defaultdict(list)
+        for place, learner in enumerate(learners):
+            alike[learner.plan(), str(learner.lookahead())].append(place)
+        self._groups = [
+            _Group(places, list(map(self._engine, _blocks(places))), learners[places[0]].lookahead())
+            for places in alike.values()
+        ]
+
+    @staticmethod
+    def can_run(learner: Any) -> bool:
+        return (
+            isinstance(learner, RuleLearner)
+            and not learner.average
+            and not any(map(callable, learner.engine_step_sizes()))
+        )
+
+    def learn(self, data: Transitions) -> None:
+        """Take the next rows of the stream."""
+        if data.features.shape[1] != self._size or data.rewards.ndim != 1:
+            raise InputError(f"These rows must have {self._size} features and one reward each.")
+        data.require_finite()
+        for group in self._groups:
+            self._learners[group.places[0]].check(data)
+        self._rows += len(data)
+        for block in data.blocks(self._size):
+            largest = largest_feature(block) if self._unmeasured else 0.0
+            self._unmeasured &= not largest
+            for group in self._groups:
+                for engine, places in zip(group.engines, _blocks(group.places), strict=True) if largest else ():
+                    engine.raise_scale(largest * np.abs(self._starts[places]).max(axis=1))
+                self._learn(group, block)
+
+    def results(self) -> LaneResults:
+        count = len(self._learners)
+        sums, weights, diverged = np.zeros((count, self._points)), np.zeros((count, self._size)), np.zeros(count, bool)
+        for group in self._groups:
+            for engine, places in zip(group.engines, _blocks(group.places), strict=True):
+                sums[places], weights[places] = engine.error_sums, engine.weights
+                diverged[places] = engine.diverged | group.overflowed
+        with np.errstate(over="ignore", invalid="ignore"):
+            final = np.linalg.norm(weights @ self._error_form[:, :-1].T - self._error_form[:, -1], axis=1)
+        diverged |= ~np.isfinite(final) | ~np.isfinite(sums).all(axis=1)
+        sums[diverged], final[diverged] = np.inf, np.inf
+        edges = -(-np.arange(self._points + 1) * self._measurements // self._points)
+        steps = 1 + self._every * (edges[:-1] + edges[1:] - 1) / 2
+        return LaneResults(
+            sums.sum(axis=1) / self._measurements, final, diverged, sums / np.diff(edges), steps, weights
+        )
+
+    def _engine(self, places: list[int]) -> LanesEngine:
+        learners = [self._learners[place] for place in places]
+        settings = [(*each.engine_settings(self._size), *each.engine_step_sizes()) for each in learners]
+        rows_per_step = 2 if learners[0].paired else 1
+        timing = (rows_per_step - 1, rows_per_step * self._every, self._measurements)
+        return LanesEngine(learners[0].plan(), settings, self._starts[places], self._error_form, timing, self._points)
+
+    def _learn(self, group: _Group, data: Transitions) -> None:
+        try:
+            ready = data if group.lookahead is None else group.lookahead.ready(data, self._rows)
+        except DivergenceError:
+            group.overflowed, ready = True, None
+        for engine in group.engines:
+            if ready is not None and not engine.diverged.all():
+                engine.learn(ready)
+
+
+def _blocks(places: list[int]) -> list[list[int]]:
+    return [places[at : at + LANES] for at in range(0, len(places), LANES)]
+
+
+def _triangular(matrix: Floats, target: Floats, floor: float) -> Floats:
+    """The same error with half the multiplications."""
+    size = matrix.shape[1] + 1
+    rows = np.vstack(
+        [np.column_stack([matrix, target]), np.eye(size)[-1] * max(floor, 0) ** 0.5, np.zeros((size, size))]
+    )
+    return np.ascontiguousarray(np.linalg.qr(rows, mode="r"))
