@@ -10,6 +10,7 @@ from tdlab.cli.analyze import analyze
 from tdlab.cli.evaluate import evaluate
 from tdlab.cli.fit import fit, predict
 from tdlab.cli.output import say
+from tdlab.cli.sweep import sweep
 from tdlab.errors import DivergenceError, InputError
 
 app = App(
@@ -23,6 +24,7 @@ app.command(evaluate)
 app.command(fit)
 app.command(predict)
 app.command(analyze)
+app.command(sweep)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

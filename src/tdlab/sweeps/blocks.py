@@ -1,0 +1,163 @@
+"""The unit of work: a block of like settings, learning from one run."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from tdlab.arrays import Flags, Floats, Integers
+from tdlab.engines.lanes import LANES
+from tdlab.errors import DivergenceError, InputError
+from tdlab.learners.base import Learner
+from tdlab.learners.lanes import Lanes
+from tdlab.sweeps.grid import is_number, settings_of
+from tdlab.sweeps.problems import Prediction
+from tdlab.transitions import Transitions
+
+_NUMBERS_PER_CHUNK = 1 << 16
+_WIDEST_BLOCK = 1024
+_UPDATES_PER_BLOCK = 1 << 25
+_FEWEST_JOBS = 32
+
+
+class Schedule(NamedTuple):
+    """Errors are measured after steps 1, 1 + every, ..., and a curve has their means over equal bins."""
+
+    steps: int
+    every: int
+    points: int
+
+    @property
+    def measurements(self) -> int:
+        return -(-self.steps // self.every)
+
+    @property
+    def bin_edges(self) -> Integers:
+        bins = min(self.points, self.measurements)
+        return -(-np.arange(bins + 1) * self.measurements // bins)
+
+    @property
+    def curve_steps(self) -> Floats:
+        edges = self.bin_edges
+        middles: Floats = 1 + self.every * (edges[:-1] + edges[1:] - 1) / 2
+        return middles
+
+
+class Scores(NamedTuple):
+    """A row for each learner. `errors` holds its mean error, its final error, and then its curve."""
+
+    errors: Floats
+    diverged: Flags
+
+
+@dataclass
+class Pulse:
+    """How far a job has come, and whether to stop. A job in another process has a copy, which does nothing."""
+
+    steps: float = 0.0
+    stopped: bool = False
+
+
+@dataclass(eq=False)
+class Block:
+    """Learners of one kind, and their rows in the sweep's table."""
+
+    rows: Sequence[int]
+    learners: list[Learner[Any]]
+    in_lanes: bool
+    _started: dict[bytes, list[Learner[Any]]] = field(default_factory=dict, repr=False)
+
+    def score(self, predictions: Sequence[Prediction], seed: int, schedule: Schedule, pulse: Pulse) -> Scores:
+        """Errors averaged over the predictions. A learner that diverged on any of them has diverged."""
+        errors, diverged = [], []
+        for prediction in predictions:
+            learners = self._starting_from(prediction.initial_weights)
+            chunks = self._chunks(prediction, seed, schedule.steps, pulse, 1 / len(predictions))
+            scores = (_in_lanes if self.in_lanes else _alone)(learners, prediction, chunks, schedule)
+            diverged.append(scores.diverged | ~np.isfinite(scores.errors).all(axis=1))
+            errors.append(np.where(diverged[-1][:, None], 0.0, scores.errors))
+        return Scores(sum(errors[1:], errors[0]) / len(errors), np.logical_or.reduce(diverged))
+
+    def _chunks(self, of: Prediction, seed: int, steps: int, pulse: Pulse, share: float) -> Iterator[Transitions]:
+        rows, paired = max(256, _NUMBERS_PER_CHUNK // of.feature_count), self.learners[0].paired
+        for chunk in of.stream(steps, seed, rows=rows, paired=paired):
+            if pulse.stopped:
+                raise CancelledError
+            yield chunk
+            pulse.steps += share * len(chunk) / (1 + paired)
+
+    def _starting_from(self, weights: Floats) -> list[Learner[Any]]:
+        if not weights.any():
+            return self.learners
+        if (learners := self._started.get(weights.tobytes())) is None:
+            learners = [_starting_from(learner, weights) for learner in self.learners]
+            self._started = {weights.tobytes(): learners}
+        return learners
+
+
+def divide(learners: Sequence[Learner[Any]], first: Prediction, steps: int, runs: int) -> list[Block]:
+    """Blocks wide enough to share the cost of a stream, yet quick, and numerous enough to keep the cores busy."""
+    groups: dict[Any, list[int]] = {}
+    for row, learner in enumerate(learners):
+        in_lanes = Lanes.can_run(learner) and not sparse.issparse(first.error_form[0])
+        choices = tuple(item for item in settings_of(learner).items() if not is_number(item[1]))
+        groups.setdefault((in_lanes, type(learner), choices), []).append(row)
+    wanted = min(_WIDEST_BLOCK, _UPDATES_PER_BLOCK // steps, len(learners) * runs // _FEWEST_JOBS)
+    blocks = []
+    for (in_lanes, *_), rows in groups.items():
+        width = LANES * max(1, wanted // LANES) if in_lanes else 1
+        for at in range(0, len(rows), width):
+            blocks.append(Block(rows[at : at + width], [learners[row] for row in rows[at : at + width]], in_lanes))
+    return blocks
+
+
+def _starting_from(learner: Learner[Any], weights: Floats) -> Learner[Any]:
+    if learner.initial_weights is not None:
+        return learner
+    try:
+        return dataclasses.replace(learner, initial_weights=weights)
+    except InputError:  # It solves for its weights, and starts nowhere.
+        return learner
+
+
+def _in_lanes(learners: list[Any], of: Prediction, chunks: Iterator[Transitions], schedule: Schedule) -> Scores:
+    lanes = Lanes(learners, of.error_form, schedule.steps, schedule.every, schedule.points)
+    for chunk in chunks:
+        lanes.learn(chunk)
+    found = lanes.results()
+    return Scores(np.column_stack([found.mean_error, found.final_error, found.curve]), found.diverged)
+
+
+def _alone(learners: list[Any], of: Prediction, chunks: Iterator[Transitions], schedule: Schedule) -> Scores:
+    """Run a learner that lanes can't hold, stopping it at each measurement."""
+    (unfitted,) = learners
+    learner, edges, rows_per_step = dataclasses.replace(unfitted), schedule.bin_edges, 1 + unfitted.paired
+    sums, error, seen = np.zeros(len(edges) - 1), of.root_error(of.initial_weights), 0
+    try:
+        for chunk in chunks:
+            steps = len(chunk) // rows_per_step
+            cuts = range(-seen % schedule.every + 1, steps, schedule.every)
+            for start, stop in itertools.pairwise([0, *cuts, steps]):
+                learner.partial_fit(chunk[start * rows_per_step : stop * rows_per_step])
+                measurement, late = divmod(seen + stop - 1, schedule.every)
+                if not late:
+                    error = _current_error(learner, of, otherwise=error)
+                    sums[np.searchsorted(edges, measurement, side="right") - 1] += error
+            seen += steps
+        final = _current_error(learner, of, otherwise=np.inf)
+    except DivergenceError:
+        final = np.inf
+    errors = np.array([[sums.sum() / schedule.measurements, final, *(sums / np.diff(edges))]])
+    return Scores(errors, np.array([not np.isfinite(final)]))
+
+
+def _current_error(learner: Learner[Any], of: Prediction, otherwise: float) -> float:
+    try:
+        return of.root_error(learner.weights)
+    except InputError:  # The rows so far determine no least-squares solution.
+        return otherwise

@@ -1,0 +1,99 @@
+"""Keep a sweep's totals on disk, under a name that only the same sweep arrives at."""
+
+import contextlib
+import dataclasses
+import inspect
+import time
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tdlab.archive import open_archive, shaped, write_archive
+from tdlab.errors import InputError
+from tdlab.files import PathLike, require_writable
+from tdlab.sweeps.blocks import Block, Pulse, Schedule
+from tdlab.sweeps.digests import digest
+from tdlab.sweeps.grid import settings_of
+from tdlab.sweeps.plan import Plan, run_seed
+from tdlab.sweeps.totals import Totals
+
+_PROBE_STEPS = 256
+_LEAST_SECONDS_APART, _MOST_SHARE_OF_TIME = 1.0, 0.02
+
+
+class Checkpoint:
+    """A file in `folder`. Its name covers the plan, and its description the tasks of all the runs that it holds."""
+
+    def __init__(self, folder: PathLike, plan: Plan) -> None:
+        self._plan, self._run_digests = plan, list[str]()
+        if not Path(folder).is_dir():
+            raise InputError(f"The checkpoint folder {folder} does not exist. Create it first.")
+        self.path = require_writable(Path(folder) / f"tdlab-sweep-{digest(*self._identity())[:20]}.checkpoint")
+        self._due = time.monotonic() + _LEAST_SECONDS_APART
+
+    def restore(self, totals: list[Totals]) -> list[Totals]:
+        """The saved totals, or the given ones if the file is missing, damaged or of other tasks."""
+        with contextlib.suppress(InputError), open_archive(self.path) as (description, arrays):
+            if description["tasks"] == self._tasks_digest(max(description["runs"])):
+                return [
+                    Totals(runs, *(shaped(arrays, f"{at}/{name}", *like.shape) for name, like in _arrays(zero)))
+                    for at, (runs, zero) in enumerate(zip(description["runs"], totals, strict=True))
+                ]
+        return totals
+
+    def save(self, totals: list[Totals]) -> None:
+        if any(runs := [block.runs for block in totals]):
+            description = {"kind": "sweep", "runs": runs, "tasks": self._tasks_digest(max(runs))}
+            arrays = {f"{at}/{name}": array for at, block in enumerate(totals) for name, array in _arrays(block)}
+            start = time.monotonic()
+            write_archive(self.path, description, arrays)
+            self._due = start + max(_LEAST_SECONDS_APART, (time.monotonic() - start) / _MOST_SHARE_OF_TIME)
+
+    def save_if_due(self, totals: list[Totals]) -> None:
+        if time.monotonic() >= self._due:
+            self.save(totals)
+
+    def _identity(self) -> Iterator[Any]:
+        plan = self._plan
+        yield metadata.version("tdlab"), plan.schedule, plan.runs, plan.seed, self._tasks_digest(1)
+        kinds = {type(block.learners[0]): block for block in plan.blocks}
+        for block in kinds.values():
+            yield from self._behaviour(block)
+        sampled_steps = np.geomspace(1, plan.schedule.steps, 200).astype(int) - 1
+        for block in plan.blocks:
+            yield block.rows, type(block.learners[0]).__qualname__
+            for learner in block.learners:
+                yield learner.initial_weights
+                yield [[*map(v, sampled_steps.tolist())] if callable(v) else v for v in settings_of(learner).values()]
+
+    def _behaviour(self, block: Block) -> Iterator[Any]:
+        """A rule's source, and what it does in a few steps, which also shows a change in whatever it refers to."""
+        rule = getattr(block.learners[0], "rule", None)
+        for code in (getattr(rule, "update", None), getattr(rule, "trace", None)):
+            with contextlib.suppress(OSError, TypeError):
+                yield inspect.getsource(code)  # type: ignore[arg-type]
+        seed = run_seed(self._plan.seed, 0)
+        first = self._plan.problem(seed)[0]
+        probe = dataclasses.replace(first, initial_weights=np.cos(np.arange(first.feature_count)))
+        yield block.score([probe], seed, Schedule(_PROBE_STEPS, _PROBE_STEPS, 1), Pulse()).errors
+
+    def _tasks_digest(self, runs: int) -> str:
+        for run in range(len(self._run_digests), runs):
+            seed, parts = run_seed(self._plan.seed, run), list[Any]()
+            for prediction in self._plan.problem(seed):
+                rows = next(prediction.stream(_PROBE_STEPS, seed, rows=_PROBE_STEPS))
+                parts += [
+                    *prediction.error_form,
+                    prediction.initial_weights,
+                    prediction.source,
+                    *rows.arrays().values(),
+                ]
+            self._run_digests.append(digest(*parts))
+        return digest(*self._run_digests[:runs])
+
+
+def _arrays(totals: Totals) -> list[tuple[str, Any]]:
+    return list(totals._asdict().items())[1:]

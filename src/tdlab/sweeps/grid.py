@@ -1,0 +1,153 @@
+"""Expand methods and grids of values into settings."""
+
+import dataclasses
+import itertools
+import math
+import numbers
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tdlab.errors import InputError
+from tdlab.learners.base import Learner
+from tdlab.learners.registry import method_named
+from tdlab.sweeps.limits import require_at_most
+
+Method: TypeAlias = str | type[Learner[Any]] | Learner[Any]
+Methods: TypeAlias = Method | Iterable[Method] | Mapping[str, Method]
+
+_POWER = r"(\d+(?:\.\d+)?)(?:\^|\*\*)\(?([-+]?\d{1,4})\)?"
+_WORDS = {"true": True, "false": False, "auto": None}
+
+
+class Setting(NamedTuple):
+    """One row of a sweep: an unfitted learner, and what the table says of it."""
+
+    method: str
+    parameters: dict[str, Any]
+    learner: Learner[Any]
+
+
+def expand(methods: Methods, grids: Mapping[str, Any]) -> list[Setting]:
+    """Each method at every combination of the grids that it takes."""
+    given = {name: _values(name, grid) for name, grid in grids.items() if grid is not None}
+    if {"secondary_ratio", "secondary_step_size"} <= given.keys():
+        raise InputError("secondary_ratio and secondary_step_size set the same thing. Give one of them.")
+    labelled = _labelled(methods)
+    taken = [{name: grid for name, grid in given.items() if name in _open_settings(base)} for _, base in labelled]
+    for name in given:
+        if not any(name in own for own in taken):
+            choices = sorted({setting for _, base in labelled for setting in _open_settings(base)})
+            raise InputError(f"None of these methods takes {name}. They take: {', '.join(choices) or 'no grid'}.")
+    require_at_most("settings", sum(math.prod(map(len, own.values())) for own in taken), "Use coarser grids.")
+    return [
+        _setting(label, base, dict(zip(own, values, strict=True)))
+        for (label, base), own in zip(labelled, taken, strict=True)
+        for values in itertools.product(*own.values())
+    ]
+
+
+def settings_of(learner: Learner[Any]) -> dict[str, Any]:
+    return {field.name: getattr(learner, field.name) for field in dataclasses.fields(learner) if field.repr}
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def parse_values(name: str, text: str) -> list[Any]:
+    """Values separated by commas: numbers, powers such as 2^-4, ranges such as 2^-12..2^-2 or 1..5, and words."""
+    values: list[Any] = []
+    for item in re.sub(r"\s*(\.{2,})\s*", "..", text.strip().replace("−", "-")).replace(",", " ").split():
+        try:
+            values += _parse_item(item.lower())
+        except (ValueError, ArithmeticError):
+            raise InputError(
+                f"Can't read {item!r} as {name}. Give numbers with commas between them, such as 0,0.5,2^-4, "
+                "or a range of powers of one base, such as 2^-12..2^-2."
+            ) from None
+    return values
+
+
+def _parse_item(item: str) -> list[Any]:
+    if item in _WORDS:
+        return [_WORDS[item]]
+    if ".." not in item:
+        if power := re.fullmatch(_POWER, item):
+            return [float(power[1]) ** int(power[2])]
+        return [int(item) if item.isdigit() else float(item)]
+    if whole := re.fullmatch(r"(\d{1,5})\.\.(\d{1,5})", item):
+        return list(_between(whole[1], whole[2]))
+    if (powers := re.fullmatch(rf"{_POWER}\.\.{_POWER}", item)) and powers[1] == powers[3]:
+        return [float(powers[1]) ** exponent for exponent in _between(powers[2], powers[4])]
+    raise ValueError(item)
+
+
+def _between(*ends: str) -> range:
+    return range(min(map(int, ends)), max(map(int, ends)) + 1)
+
+
+def _values(name: str, grid: Any) -> list[Any]:
+    if isinstance(grid, str):
+        grid = parse_values(name, grid)
+    elif not np.iterable(grid):
+        grid = [grid]
+    values = []
+    for value in grid:
+        values.append(value.item() if isinstance(value, np.generic | np.ndarray) and value.size == 1 else value)
+        require_at_most("settings", len(values), f"Give fewer values of {name}.")
+    if not values or any(np.ndim(value) for value in values):
+        raise InputError(f"{name} must be one value, or a flat list of at least one.")
+    return list(dict.fromkeys(values))
+
+
+def _labelled(methods: Methods) -> list[tuple[str, Learner[Any]]]:
+    if isinstance(methods, str):
+        methods = methods.replace(",", " ").split()
+    if isinstance(methods, Mapping):
+        labelled = [(str(label), _learner(method)) for label, method in methods.items()]
+    else:
+        learners = map(_learner, dict.fromkeys(methods) if isinstance(methods, Iterable) else [methods])
+        # A subclass must not pass for the method whose name it inherits.
+        labelled = [(vars(type(learner)).get("name", type(learner).__name__), learner) for learner in learners]
+    if not labelled:
+        raise InputError("There is no method to sweep. Give at least one, such as td.")
+    return labelled
+
+
+def _learner(method: Method) -> Learner[Any]:
+    kind = method_named(method) if isinstance(method, str) else method
+    learner = kind() if isinstance(kind, type) and issubclass(kind, Learner) else kind
+    if not isinstance(learner, Learner):
+        raise InputError(f"{method!r} is not a method. Give a name such as 'td', a learner class, or a learner.")
+    return learner
+
+
+def _fixed_settings(learner: Learner[Any]) -> dict[str, Any]:
+    defaults = {field.name: field.default for field in dataclasses.fields(learner)}
+    return {name: value for name, value in settings_of(learner).items() if value != defaults[name]}
+
+
+def _open_settings(learner: Learner[Any]) -> set[str]:
+    names = settings_of(learner).keys() - _fixed_settings(learner).keys()
+    return names | {"secondary_ratio"} if "secondary_step_size" in names else names
+
+
+def _setting(label: str, base: Learner[Any], chosen: dict[str, Any]) -> Setting:
+    settings = settings_of(base) | chosen
+    if "secondary_ratio" in _open_settings(base) and "secondary_step_size" not in chosen:
+        size, ratio = settings["step_size"], chosen.get("secondary_ratio", 1)
+        if "secondary_ratio" in chosen and not (is_number(size) and is_number(ratio) and 0 <= ratio < math.inf):
+            raise InputError("secondary_ratio multiplies step_size, so give both as numbers, 0 or more.")
+        chosen["secondary_step_size"] = size if ratio == 1 else size * ratio
+    learner = dataclasses.replace(base, **{name: value for name, value in chosen.items() if name != "secondary_ratio"})
+    return Setting(label, settings | chosen, learner)
+
+
+def columns_of(settings: list[Setting]) -> list[str]:
+    """The parameters worth a column: the usual ones, and any other that somewhere departs from its default."""
+    usual = ("step_size", "trace_decay", "secondary_ratio", "secondary_step_size")
+    names = [name for name in usual if any(name in setting.parameters for setting in settings)]
+    return list(dict.fromkeys([*names, *(name for setting in settings for name in _fixed_settings(setting.learner))]))

@@ -1,0 +1,22 @@
+"""Everything that decides a sweep's result."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tdlab.sweeps.blocks import Block, Schedule
+from tdlab.sweeps.problems import Problem
+
+
+def run_seed(seed: int, run: int) -> int:
+    """Sweeps with different seeds share no runs, and more runs leave the earlier ones as they were."""
+    return int(np.random.SeedSequence(seed, spawn_key=(run,)).generate_state(1)[0])
+
+
+@dataclass(frozen=True)
+class Plan:
+    problem: Problem
+    blocks: list[Block]
+    schedule: Schedule
+    runs: int
+    seed: int

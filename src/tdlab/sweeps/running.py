@@ -1,0 +1,80 @@
+"""Hand a plan's jobs to an executor, and add up their scores in a fixed order."""
+
+import itertools
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from tdlab.errors import InputError
+from tdlab.sweeps.blocks import Pulse, Scores
+from tdlab.sweeps.checkpoints import Checkpoint
+from tdlab.sweeps.plan import Plan, run_seed
+from tdlab.sweeps.totals import Totals
+
+_JOBS_PER_THREAD, _JOBS_AHEAD_ELSEWHERE = 8, 256
+_SECONDS_BETWEEN_REPORTS = 0.25
+
+
+class _Job(NamedTuple):
+    block: int
+    pulse: Pulse
+    scores: Future[Scores]
+
+
+def run(plan: Plan, executor: Any, checkpoint: Checkpoint | None, progress: Callable[[float], None]) -> list[Totals]:
+    """Each block's totals over all the runs. Whatever stops this, the checkpoint keeps what was finished."""
+    totals = [Totals.zero(len(block.rows), len(plan.schedule.curve_steps)) for block in plan.blocks]
+    totals = checkpoint.restore(totals) if checkpoint else totals
+    sizes, steps = [len(block.rows) for block in plan.blocks], plan.schedule.steps
+    done, whole = sum(size * block.runs for size, block in zip(sizes, totals, strict=True)), sum(sizes) * plan.runs
+    progress(done / whole)
+    started = deque[_Job]()
+    with _executing(executor) as (pool, ahead):
+        jobs = _submit(plan, [block.runs for block in totals], pool)
+        try:
+            started.extend(itertools.islice(jobs, ahead))
+            while started:
+                if wait([started[0].scores], _SECONDS_BETWEEN_REPORTS).done:
+                    block, _, scores = started.popleft()
+                    totals[block] = totals[block].plus(scores.result())
+                    done += sizes[block]
+                    started.extend(itertools.islice(jobs, 1))
+                    if checkpoint:
+                        checkpoint.save_if_due(totals)
+                progress(min(1.0, (done + sum(sizes[job.block] * job.pulse.steps for job in started) / steps) / whole))
+        finally:
+            for job in started:
+                job.pulse.stopped = True
+                job.scores.cancel()
+            if checkpoint:
+                checkpoint.save(totals)
+    return totals
+
+
+def _submit(plan: Plan, runs_done: list[int], pool: Executor) -> Iterator[_Job]:
+    for run in range(min(runs_done), plan.runs):
+        seed = run_seed(plan.seed, run)
+        predictions = plan.problem(seed)
+        for at, block in enumerate(plan.blocks):
+            if run >= runs_done[at]:
+                pulse = Pulse()
+                yield _Job(at, pulse, pool.submit(block.score, predictions, seed, plan.schedule, pulse))
+
+
+@contextmanager
+def _executing(executor: Any) -> Iterator[tuple[Executor, int]]:
+    """An executor, and how many jobs to have under way on it."""
+    if executor is None:
+        threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        with ThreadPoolExecutor(threads) as pool:
+            yield pool, threads * _JOBS_PER_THREAD
+    elif isinstance(executor, Executor):
+        yield executor, _JOBS_AHEAD_ELSEWHERE
+    elif hasattr(executor, "get_executor"):
+        threads = sum(executor.nthreads().values())
+        yield executor.get_executor(pure=False), max(4, threads) * _JOBS_PER_THREAD
+    else:
+        raise InputError(f"executor is {executor!r}. Give a concurrent.futures.Executor or a Dask client.")
