@@ -74,9 +74,8 @@ class SparseEngine(Engine):
         pending, stored = Pending(*self._held[:-1]), self._table[features, self.plan.vectors.index(name)]
         if lazy := {"weights": pending.w, "secondary": pending.h, "lag": pending.lag}.get(name):
             stored = stored + lazy * self._table[features, self.plan.columns[2]]
-        return stored * {"trace": pending.scale, "plain_trace": pending.y_scale, "secondary": self._held[-1]}.get(
-            name, 1
-        )
+        scales = {"trace": pending.scale, "plain_trace": pending.y_scale, "secondary": float(self._held[-1])}
+        return np.asarray(stored * scales.get(name, 1.0))
 
 
 def _width(plan: Plan) -> int:

@@ -20,9 +20,9 @@ def method_named(name: str) -> type[Learner[Any]]:
 
 def all_methods() -> dict[str, type[Learner[Any]]]:
     """tdlab's own, and any that the program has defined under other names."""
-    own = [kind for name in dir(learners) if isinstance(kind := getattr(learners, name), type)]
+    own: list[Any] = [kind for name in dir(learners) if isinstance(kind := getattr(learners, name), type)]
     return {kind.name: kind for kind in [*_descendants(Learner), *own] if "name" in vars(kind)}
 
 
-def _descendants(kind: type) -> list[Any]:
+def _descendants(kind: Any) -> list[Any]:
     return [each for child in kind.__subclasses__() for each in (child, *_descendants(child))]
