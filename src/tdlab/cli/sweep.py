@@ -1,5 +1,6 @@
 """`tdlab sweep`."""
 
+import math
 import os
 import sys
 import time
@@ -186,7 +187,7 @@ def _print_report(task: str, result: "Sweep") -> None:
         rows = [
             [
                 row["method"],
-                *("" if row[name] is None else row[name] for name in parameters),
+                *(_as_typed(name, row[name]) for name in parameters),
                 _with_error(row["mean_error"], row["standard_error"]),
                 _with_error(row["final_error"], row["final_standard_error"]),
             ]
@@ -203,5 +204,11 @@ def _print_report(task: str, result: "Sweep") -> None:
             print(f"{method}: the best step size is at the edge of the grid, so a wider one may do better.")
 
 
+def _as_typed(name: str, value: Any) -> Any:
+    if name.endswith("step_size") and isinstance(value, float) and value < 1 and math.frexp(value)[0] == 0.5:
+        return f"2^{math.log2(value):.0f}"
+    return "" if value is None else value
+
+
 def _with_error(mean: float, standard_error: float | None) -> str:
-    return f"{mean:#.4g}" if standard_error is None else f"{mean:#.4g} ± {standard_error:.2g}"
+    return f"{mean:#.4g}" if standard_error is None else f"{mean:#.4g} ± {standard_error:#.2g}"

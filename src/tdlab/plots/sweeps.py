@@ -18,7 +18,7 @@ from tdlab.sweeps.grid import is_number
 # Colours that stay distinct under colour blindness, and shapes and dashes for where methods coincide.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "osD^vP<>Xph"
-_DASHES = ("-", (0, (5, 1.5)), (0, (1.2, 1.2)), (0, (5, 1.2, 1.2, 1.2)))
+_DASHES = ("-", (0, (5, 1.5)), (0, (1.2, 1.2)), (0, (5, 1.2, 1.2, 1.2)), (0, (2.5, 2.5)), (0, (8, 3)))
 _SYMBOLS = {"step_size": "α", "trace_decay": "λ", "secondary_step_size": "β", "secondary_ratio": "β/α"}
 _MOST_TRACE_DECAYS = 3
 _WIDEST_LINEAR_RANGE = 50
@@ -84,7 +84,7 @@ def learning_curves(axes: Axes, result: Sweep, styles: Mapping[str, Any] | None 
     if shown.size and shown.max() > _WIDEST_LINEAR_RANGE * shown.min() > 0:
         axes.set_yscale("log")
     else:
-        axes.set_ylim(bottom=0)
+        _from_zero(axes, shown.min(initial=np.inf), axes.get_ylim()[1])
     _finish(axes, result.measure, empty=not shown.size)
 
 
@@ -93,12 +93,13 @@ def sensitivity(
 ) -> None:
     """Each method's mean error against one parameter, at the best of its other settings.
 
-    The axis ends a little above the error that learning starts from. A cross above it marks where all diverged.
+    The axis ends a little above the error that learning starts from. Crosses along its top mark divergence.
     """
     best, values = result.best(parameter), _values(result, parameter)
     if not values:
         raise InputError(f"No setting in this sweep has a number for {parameter}. Give it a grid.")
     styles = styles_of(result["method"]) | dict(styles or {})
+    crossed = 0
     for method in dict.fromkeys(result["method"]):
         own, found = result.where(method=method), {row[parameter]: row for row in best.where(method=method)}
         style, xs = styles[method], np.array(_values(own, parameter))
@@ -108,8 +109,9 @@ def sensitivity(
         if len(xs):
             _band(axes, xs, means, spreads, method, style)
             if len(failed := xs[np.isnan(means)]):
-                mark = {"color": style["color"], "markersize": 4.5, "clip_on": False}
-                axes.plot(failed, np.ones(len(failed)), "x", transform=axes.get_xaxis_transform(), **mark)
+                mark = {"color": style["color"], "markersize": 4.5}
+                heights, crossed = np.full(len(failed), 0.98 - 0.03 * crossed), crossed + 1
+                axes.plot(failed, heights, "x", transform=axes.get_xaxis_transform(), **mark)
         elif found:
             axes.axhline(own.best()[0]["mean_error"], label=_text(method), **style | {"marker": ""})
     if values[0] > 0 and values[-1] >= 8 * values[0]:
@@ -117,11 +119,10 @@ def sensitivity(
     axes.update_datalim([(values[0], 0), (values[-1], 0)])
     axes.autoscale_view()
     if len(winners := best.best()):
-        start = float(np.median(winners.curves[:, 0]))
+        start = float(np.quantile(best.curves[:, 0], 0.75, method="lower"))
         top = min(max(best["mean_error"]), max(1.15 * start, 2 * float(np.median(winners["mean_error"]))))
-        axes.set_ylim(0, 1.08 * top or 1)
-    crossed = any(line.get_marker() == "x" for line in axes.lines)
-    axes.set_xlabel(f"{parameter.replace('_', ' ')} {_SYMBOLS.get(parameter, '')}{'  (× diverged)' * crossed}")
+        _from_zero(axes, min(best["mean_error"]), (1.08 + 0.03 * crossed) * top)
+    axes.set_xlabel(f"{parameter.replace('_', ' ')} {_SYMBOLS.get(parameter, '')}{'  (× diverged)' if crossed else ''}")
     _finish(axes, f"mean {result.measure}", empty=not len(best))
 
 
@@ -134,6 +135,12 @@ def _band(axes: Axes, xs: Floats, means: Floats, spreads: Floats, label: str, st
     # Where one run dwarfs the others, a band would flood the panel and say nothing.
     spreads = np.where(spreads < 0.5 * means, spreads, np.nan)
     axes.fill_between(xs, means - spreads, means + spreads, color=style["color"], alpha=0.15, linewidth=0)
+
+
+def _from_zero(axes: Axes, least: float, top: float) -> None:
+    """Start the axis at 0, or just below it if a line would hide on the frame."""
+    top = top or 1.0
+    axes.set_ylim(0 if least > 0.02 * top else -0.03 * top, top)
 
 
 def _finish(axes: Axes, measure: str, empty: bool) -> None:

@@ -1,7 +1,8 @@
-"""The unit of work: a block of like settings, learning from one run."""
+"""The unit of work: a block of settings, learning from one run."""
 
 import dataclasses
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
@@ -10,12 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from tdlab.arrays import Flags, Floats, Integers
+from tdlab.arrays import Flags, Floats, Integers, as_dense
 from tdlab.engines.lanes import LANES
 from tdlab.errors import DivergenceError, InputError
 from tdlab.learners.base import Learner
 from tdlab.learners.lanes import Lanes
-from tdlab.sweeps.grid import is_number, settings_of
 from tdlab.sweeps.problems import Prediction
 from tdlab.transitions import Transitions
 
@@ -65,9 +65,9 @@ class Pulse:
 
 @dataclass(eq=False)
 class Block:
-    """Learners of one kind, and their rows in the sweep's table."""
+    """Learners that share a stream, and their rows in the sweep's table."""
 
-    rows: Sequence[int]
+    rows: list[int]
     learners: list[Learner[Any]]
     in_lanes: bool
     _started: dict[bytes, list[Learner[Any]]] = field(default_factory=dict, repr=False)
@@ -100,20 +100,24 @@ class Block:
         return learners
 
 
-def divide(learners: Sequence[Learner[Any]], first: Prediction, steps: int, runs: int) -> list[Block]:
+def divide(learners: Sequence[Any], first: Prediction, steps: int, runs: int) -> list[Block]:
     """Blocks wide enough to share the cost of a stream, yet quick, and numerous enough to keep the cores busy."""
-    groups: dict[Any, list[int]] = {}
+    width = min(_WIDEST_BLOCK, _UPDATES_PER_BLOCK // steps, len(learners) * runs // _FEWEST_JOBS)
+    alike, alone, dense = defaultdict(list), [], not sparse.issparse(first.error_form[0])
     for row, learner in enumerate(learners):
-        in_lanes = Lanes.can_run(learner) and not sparse.issparse(first.error_form[0])
-        choices = tuple(item for item in settings_of(learner).items() if not is_number(item[1]))
-        groups.setdefault((in_lanes, type(learner), choices), []).append(row)
-    wanted = min(_WIDEST_BLOCK, _UPDATES_PER_BLOCK // steps, len(learners) * runs // _FEWEST_JOBS)
-    blocks = []
-    for (in_lanes, *_), rows in groups.items():
-        width = LANES * max(1, wanted // LANES) if in_lanes else 1
-        for at in range(0, len(rows), width):
-            blocks.append(Block(rows[at : at + width], [learners[row] for row in rows[at : at + width]], in_lanes))
-    return blocks
+        if dense and Lanes.can_run(learner):
+            alike[type(learner), learner.plan(), str(learner.lookahead())].append(row)
+        else:
+            alone.append(Block([row], [learner], in_lanes=False))
+    blocks = list[Block]()
+    for rows in alike.values():
+        for pack in (rows[at : at + LANES] for at in range(0, len(rows), LANES)):
+            last = blocks[-1].learners if blocks else []
+            if not last or len(last) + len(pack) > width or last[0].paired != learners[pack[0]].paired:
+                blocks.append(Block([], [], in_lanes=True))
+            blocks[-1].rows += pack
+            blocks[-1].learners += [learners[row] for row in pack]
+    return blocks + alone
 
 
 def _starting_from(learner: Learner[Any], weights: Floats) -> Learner[Any]:
@@ -126,11 +130,12 @@ def _starting_from(learner: Learner[Any], weights: Floats) -> Learner[Any]:
 
 
 def _in_lanes(learners: list[Any], of: Prediction, chunks: Iterator[Transitions], schedule: Schedule) -> Scores:
-    lanes = Lanes(learners, of.error_form, schedule.steps, schedule.every, schedule.points)
+    matrix, target, floor = of.error_form
+    lanes = Lanes(learners, (as_dense(matrix), target, floor), schedule.steps, schedule.every, schedule.points)
     for chunk in chunks:
         lanes.learn(chunk)
     found = lanes.results()
-    return Scores(np.column_stack([found.mean_error, found.final_error, found.curve]), found.diverged)
+    return Scores(np.column_stack([found.mean_error, of.root_error(found.weights), found.curve]), found.diverged)
 
 
 def _alone(learners: list[Any], of: Prediction, chunks: Iterator[Transitions], schedule: Schedule) -> Scores:
@@ -158,6 +163,6 @@ def _alone(learners: list[Any], of: Prediction, chunks: Iterator[Transitions], s
 
 def _current_error(learner: Learner[Any], of: Prediction, otherwise: float) -> float:
     try:
-        return of.root_error(learner.weights)
+        return float(of.root_error(learner.weights))
     except InputError:  # The rows so far determine no least-squares solution.
         return otherwise

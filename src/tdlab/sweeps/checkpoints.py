@@ -3,9 +3,11 @@
 import contextlib
 import dataclasses
 import inspect
+import itertools
 import time
 from collections.abc import Iterator
 from importlib import metadata
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ import numpy as np
 from tdlab.archive import open_archive, shaped, write_archive
 from tdlab.errors import InputError
 from tdlab.files import PathLike, require_writable
-from tdlab.sweeps.blocks import Block, Pulse, Schedule
+from tdlab.sweeps.blocks import Pulse, Schedule
 from tdlab.sweeps.digests import digest
 from tdlab.sweeps.grid import settings_of
 from tdlab.sweeps.plan import Plan, run_seed
@@ -59,26 +61,25 @@ class Checkpoint:
     def _identity(self) -> Iterator[Any]:
         plan = self._plan
         yield metadata.version("tdlab"), plan.schedule, plan.runs, plan.seed, self._tasks_digest(1)
-        kinds = {type(block.learners[0]): block for block in plan.blocks}
-        for block in kinds.values():
-            yield from self._behaviour(block)
-        sampled_steps = np.geomspace(1, plan.schedule.steps, 200).astype(int) - 1
+        yield from self._behaviour()
+        sampled_steps = (np.geomspace(1, plan.schedule.steps, 200).astype(int) - 1).tolist()
         for block in plan.blocks:
-            yield block.rows, type(block.learners[0]).__qualname__
-            for learner in block.learners:
+            for row, learner in zip(block.rows, block.learners, strict=True):
+                settings = settings_of(learner).values()
+                yield row, type(learner), [[*map(each, sampled_steps)] if callable(each) else each for each in settings]
                 yield learner.initial_weights
-                yield [[*map(v, sampled_steps.tolist())] if callable(v) else v for v in settings_of(learner).values()]
 
-    def _behaviour(self, block: Block) -> Iterator[Any]:
-        """A rule's source, and what it does in a few steps, which also shows a change in whatever it refers to."""
-        rule = getattr(block.learners[0], "rule", None)
-        for code in (getattr(rule, "update", None), getattr(rule, "trace", None)):
-            with contextlib.suppress(OSError, TypeError):
-                yield inspect.getsource(code)  # type: ignore[arg-type]
+    def _behaviour(self) -> Iterator[Any]:
+        """The rules' sources, and what they do in a few steps, which also shows a change in whatever they refer to."""
+        kinds = {type(learner): block for block in self._plan.blocks for learner in block.learners}
+        for kind, part in itertools.product(kinds, ("update", "trace")):
+            with contextlib.suppress(AttributeError, OSError, TypeError):
+                yield inspect.getsource(attrgetter(f"rule.{part}")(kind))
         seed = run_seed(self._plan.seed, 0)
         first = self._plan.problem(seed)[0]
         probe = dataclasses.replace(first, initial_weights=np.cos(np.arange(first.feature_count)))
-        yield block.score([probe], seed, Schedule(_PROBE_STEPS, _PROBE_STEPS, 1), Pulse()).errors
+        for block in kinds.values():
+            yield block.score([probe], seed, Schedule(_PROBE_STEPS, _PROBE_STEPS, 1), Pulse()).errors
 
     def _tasks_digest(self, runs: int) -> str:
         for run in range(len(self._run_digests), runs):

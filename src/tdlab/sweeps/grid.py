@@ -1,6 +1,7 @@
 """Expand methods and grids of values into settings."""
 
 import dataclasses
+import functools
 import itertools
 import math
 import numbers
@@ -50,7 +51,12 @@ def expand(methods: Methods, grids: Mapping[str, Any]) -> list[Setting]:
 
 
 def settings_of(learner: Learner[Any]) -> dict[str, Any]:
-    return {field.name: getattr(learner, field.name) for field in dataclasses.fields(learner) if field.repr}
+    return {name: getattr(learner, name) for name in _defaults(type(learner))}
+
+
+@functools.cache
+def _defaults(kind: Any) -> dict[str, Any]:
+    return {field.name: field.default for field in dataclasses.fields(kind) if field.repr}
 
 
 def is_number(value: Any) -> bool:
@@ -126,7 +132,7 @@ def _learner(method: Method) -> Learner[Any]:
 
 
 def _fixed_settings(learner: Learner[Any]) -> dict[str, Any]:
-    defaults = {field.name: field.default for field in dataclasses.fields(learner)}
+    defaults = _defaults(type(learner))
     return {name: value for name, value in settings_of(learner).items() if value != defaults[name]}
 
 
@@ -137,7 +143,7 @@ def _open_settings(learner: Learner[Any]) -> set[str]:
 
 def _setting(label: str, base: Learner[Any], chosen: dict[str, Any]) -> Setting:
     settings = settings_of(base) | chosen
-    if "secondary_ratio" in _open_settings(base) and "secondary_step_size" not in chosen:
+    if "secondary_step_size" not in chosen and settings.get("secondary_step_size", 0) is None:
         size, ratio = settings["step_size"], chosen.get("secondary_ratio", 1)
         if "secondary_ratio" in chosen and not (is_number(size) and is_number(ratio) and 0 <= ratio < math.inf):
             raise InputError("secondary_ratio multiplies step_size, so give both as numbers, 0 or more.")

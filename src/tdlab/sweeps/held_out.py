@@ -87,7 +87,7 @@ def _error_form(features: Matrix, returns: Floats, weights: Floats) -> ErrorForm
     matrix, target = scale_rows(roots, features), roots * returns
     if width > _WIDEST_REDUCED:
         return sparse.csr_array(matrix), target, 0.0
-    triangle = np.zeros((width + 1, width + 1))
+    triangle: Any = np.zeros((width + 1, width + 1))
     for at in range(0, len(target), _ROWS_PER_REDUCTION):
         rows = slice(at, at + _ROWS_PER_REDUCTION)
         triangle = np.linalg.qr(np.vstack([triangle, np.column_stack([as_dense(matrix[rows]), target[rows]])]), "r")

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -31,10 +31,12 @@ class Prediction:
     def feature_count(self) -> int:
         return len(self.initial_weights)
 
-    def root_error(self, weights: Floats) -> float:
+    def root_error(self, weights: Floats) -> Any:
+        """Of one vector, or of each row. A matrix product would round a row according to how many there are."""
         matrix, target, floor = self.error_form
         with np.errstate(over="ignore", invalid="ignore"):
-            return float(np.sqrt(np.square(matrix @ weights - target).sum() + floor))
+            values = np.vecdot(matrix, weights[..., None, :]) if isinstance(matrix, np.ndarray) else matrix @ weights
+            return np.sqrt(np.square(values - target).sum(axis=-1) + floor)
 
 
 Problem: TypeAlias = Callable[[int], list[Prediction]]

@@ -91,7 +91,7 @@ class Sweep:
         return [{name: None if cell == math.inf else cell for name, cell in row.items()} for row in self]
 
     def to_pandas(self) -> Any:
-        import pandas
+        import pandas  # type: ignore[import-untyped]
 
         return pandas.DataFrame({name: self[name] for name in self.columns})
 

@@ -1,0 +1,91 @@
+"""A sweep that measures its error at every step, beside the same in JAX; and the gain from more cores.
+
+Needs JAX 0.12 or later, and so Python 3.13. Run as `python benchmarks/sweeps.py`.
+"""
+
+import functools
+import itertools
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from timing import best_times, print_table
+
+import tdlab as td
+from tdlab.sweeps.plan import run_seed
+
+jax.config.update("jax_enable_x64", True)
+
+STEPS, MOST_RUNS, RATIO = 20_000, 32, 2.0
+CORES = len(os.sched_getaffinity(0))
+
+
+def task_with(feature_count):
+    rng, states = np.random.default_rng(feature_count), 2 * feature_count
+    moves, rewards = rng.dirichlet(np.ones(states), (states, 2)), rng.normal(size=(states, 2))
+    features = rng.normal(size=(states, feature_count)) / feature_count**0.5
+    return td.Task(moves, rewards, features, target=[0.6, 0.4], behavior=[0.5, 0.5], discount=0.9)
+
+
+def jax_sweep(task, sizes, decays, settings_axis, as_product):
+    """TDC(λ), vmapped over the settings inside a scan over steps. Each core draws and learns whole runs.
+
+    With one λ, all settings share a trace.
+    """
+    matrix, target, floor = task.error_form()
+    shared = len(decays) == 1
+    alphas, decays = np.repeat(sizes, len(decays)), decays[0] if shared else np.tile(decays, len(sizes))
+
+    def update(w, h, z, total, alpha, decay, row):
+        x, reward, next_x, discount, ratio, truncated = row
+        z = ratio * (discount * decay * z + x)
+        error = reward + jnp.sum(w * (discount * next_x - x))
+        w = w + alpha * (error * z - discount * jnp.where(truncated, 1, 1 - decay) * jnp.sum(h * z) * next_x)
+        h = h + RATIO * alpha * (error * z - ratio * jnp.sum(h * x) * x)
+        values = matrix @ w if as_product else jnp.sum(matrix * w, axis=1)
+        return w, h, z, total + jnp.sqrt(jnp.sum((values - target) ** 2) + floor)
+
+    axes = (settings_axis, settings_axis, None if shared else settings_axis, 0)
+    update_all = jax.vmap(update, (*axes, 0, None if shared else 0, None), axes)
+
+    @functools.partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
+    def learn(rows):
+        zeros = jnp.moveaxis(jnp.zeros((len(alphas), matrix.shape[1])), 0, settings_axis)
+        start = (zeros, zeros, jnp.zeros(matrix.shape[1]) if shared else zeros, jnp.zeros(len(alphas)))
+        return jax.lax.scan(lambda state, row: (update_all(*state, alphas, decays, row), None), start, rows)[0][-1]
+
+    def run(steps, number):
+        data = task.sample(steps, run_seed(0, number))
+        rows = (data.features, data.rewards, data.next_features, data.discount, data.ratios, data.truncated)
+        return np.asarray(learn(rows)) / steps
+
+    def sweep(steps, runs):
+        with ThreadPoolExecutor(CORES) as pool:
+            return np.mean(list(pool.map(functools.partial(run, steps), range(runs))), axis=0)
+
+    return sweep
+
+
+def compare(feature_count, decay_count):
+    task, sizes = task_with(feature_count), np.geomspace(2**-12, 2**-4, 32)
+    decays, runs = np.linspace(0.5, 0.9, decay_count), MOST_RUNS // decay_count
+    grids = {"step_size": sizes, "trace_decay": decays, "secondary_ratio": RATIO}
+    ours = functools.partial(td.sweep, task, "tdc", steps=STEPS, runs=runs, every=1, **grids)
+
+    layouts = [jax_sweep(task, sizes, decays, *layout) for layout in itertools.product((0, 1), (True, False))]
+    trials = best_times(*(functools.partial(sweep, 2000, CORES) for sweep in layouts), repeats=3)
+    theirs = functools.partial(layouts[np.argmin(trials)], STEPS, runs)
+    np.testing.assert_allclose(ours()["mean_error"], theirs(), rtol=1e-10)
+    with ThreadPoolExecutor(1) as one:
+        times = best_times(ours, theirs, lambda: ours(executor=one), repeats=3)
+    each = 1e9 / (STEPS * runs * len(sizes) * decay_count)
+    shape = f"32 × {decay_count} × {runs}"
+    return feature_count, shape, times[0] * each, times[1] * each, times[1] / times[0], times[2] / times[0]
+
+
+if __name__ == "__main__":
+    print(f"TDC(λ), {STEPS:,} steps a run, {CORES} cores, JAX {jax.__version__}\n")
+    header = ["Features", "α × λ × runs", "tdlab, ns an update", "JAX", "Speed-up", "Gain over one thread"]
+    print_table(header, itertools.starmap(compare, itertools.product((6, 8, 16, 32), (1, 8))))
