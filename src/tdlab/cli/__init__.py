@@ -10,6 +10,7 @@ from tdlab.cli.analyze import analyze
 from tdlab.cli.evaluate import evaluate
 from tdlab.cli.fit import fit, predict
 from tdlab.cli.output import say
+from tdlab.cli.reproduce import reproduce
 from tdlab.cli.sweep import sweep
 from tdlab.errors import DivergenceError, InputError
 
@@ -24,6 +25,7 @@ app.command(evaluate)
 app.command(fit)
 app.command(predict)
 app.command(analyze)
+app.command(reproduce)
 app.command(sweep)
 
 

@@ -30,10 +30,15 @@ def baird(discount: float = 0.99) -> Task:
 
 
 @built_in("boyan")
-def boyan(discount: float = 1.0) -> Task:
-    """Boyan's chain: 12 places from the end, move one or two nearer. Four hat features are exact."""
+def boyan(discount: float = 1.0, skip_to_end: bool = True) -> Task:
+    """Boyan's chain: 12 places from the end, move one or two nearer. Four hat features are exact.
+
+    Without `skip_to_end`, as in the TDRC paper's code, the last two moves are always single ones.
+    """
     chain = (np.eye(13, k=1) + np.eye(13, k=2)) / 2
     chain[11, 12] = 1
+    if not skip_to_end:
+        chain[10, 11:] = 1, 0
     features = np.maximum(0, 1 - np.abs(np.arange(13)[:, None] / 4 - np.arange(4)))
     return _episodes(chain[:12], np.array([-3] * 11 + [-2])[:, None], features[:12], np.eye(12)[0], discount)
 

@@ -72,7 +72,7 @@ def lspe(model: Model, trace_decay: float) -> Dynamics:
     return Dynamics(model.basis @ (model.basis.T @ A), model.basis @ (model.basis.T @ b))
 
 
-def n_step_td(model: Model, trace_decay: float, n: int = 1) -> Dynamics:
+def n_step_td(model: Model, trace_decay: float, n: int = 4) -> Dynamics:
     """TD with I + P + ... + Pⁿ⁻¹ in place of K."""
     traces = model.weighted_features
     for _ in range(checks.count("n", n) - 1):
