@@ -71,8 +71,10 @@ def bootstrapping(runs: int, seed: int, progress: Progress) -> Reproduction:
     _draw_values(left, task, learned, limit, "TD(0)")
     left.set_title("Ten groups: the values that TD(0) settles on")
     for n, row, colour, dashes in zip(_LENGTHS, errors, shades(len(_LENGTHS)), ["-", "--"] * 5, strict=True):
-        lowest = {"marker": "o", "markersize": 3.5, "markevery": [1 + row.argmin()]}
-        right.plot([0, *_STEP_SIZES], [initial, *row], dashes, color=colour, label=str(n), **lowest)
+        curve = np.append(initial, row)
+        right.plot(
+            [0, *_STEP_SIZES], curve, f"o{dashes}", color=colour, markersize=3.5, markevery=[curve.argmin()], label=n
+        )
     right.legend(title="n", loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, handlelength=3)
     right.set(xlim=(0, 1), ylim=(0.25, 0.55), xlabel="step size α", ylabel="unweighted root value error")
     right.set_title(f"Twenty groups: n-step TD's first ten episodes, {runs:,} runs")
