@@ -18,6 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
 # Counting references to the arrays that pass between inlined functions would triple the cost of a small step.
 _NO_ALLOCATION = {"_nrt": False}
+_INLINED: set[Callable[..., Any]] = set()
 
 
 def kernel(function: Function) -> Function:
@@ -30,7 +31,8 @@ def kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """Let kernels call a function, at no cost. It stays an ordinary Python function too."""
-    if not hasattr(function, "is_inlined"):
+    if function not in _INLINED:  # The mark won't do: it travels to other processes with a pickled function.
+        _INLINED.add(function)
         register_jitable(forceinline=True, **_OPTIONS, **_NO_ALLOCATION)(function).is_inlined = True
     return function
 

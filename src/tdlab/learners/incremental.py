@@ -13,8 +13,10 @@ from tdlab.engines.dense import DenseEngine
 from tdlab.engines.plan import AUTOMATIC, Plan, Settings, Tally, rows_of
 from tdlab.engines.sparse import SparseEngine
 from tdlab.errors import DivergenceError, InputError
+from tdlab.files import PathLike
 from tdlab.learners.base import Learner, State
 from tdlab.learners.lookahead import Lookahead
+from tdlab.learners.registry import method_named
 from tdlab.learners.schedules import Relative, StepSize, is_derived, step_sizes
 from tdlab.rules import Rule
 from tdlab.transitions import Transitions
@@ -93,7 +95,17 @@ class RuleLearner(Learner[RuleState]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        kind = type(self).__name__
+        if not isinstance(getattr(self, "rule", None), Rule) or not hasattr(self, "name"):
+            raise InputError(f'{kind} needs two class attributes: `name = "my-method"` and `rule = Rule(update)`.')
+        if self.rule.secondary != hasattr(self, "secondary_step_size"):
+            raise InputError(f"{kind} must subclass SecondaryLearner if its rule has secondary=True, and only then.")
         self.parameter()
+
+    def save(self, path: PathLike) -> None:
+        if (namesake := method_named(self.name).__qualname__) != type(self).__qualname__:
+            raise InputError(f"This would load as {namesake}. Give {type(self).__name__} a `name` of its own.")
+        super().save(path)
 
     def parameter(self) -> float | None:
         """What the rule sees as `step.parameter`. None stands for the mean of x·x so far."""

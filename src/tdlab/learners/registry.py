@@ -9,7 +9,7 @@ from tdlab.learners.base import Learner
 
 def method_named(name: str) -> type[Learner[Any]]:
     """The learner class of that name, in any letter case."""
-    wanted = name.lower().replace("_", "-")
+    wanted = _normal(name)
     if wanted == learners.LSTD.name:
         return learners.LSTD
     methods = all_methods()
@@ -21,7 +21,11 @@ def method_named(name: str) -> type[Learner[Any]]:
 def all_methods() -> dict[str, type[Learner[Any]]]:
     """tdlab's own, and any that the program has defined under other names."""
     own: list[Any] = [kind for name in dir(learners) if isinstance(kind := getattr(learners, name), type)]
-    return {kind.name: kind for kind in [*_descendants(Learner), *own] if "name" in vars(kind)}
+    return {_normal(kind.name): kind for kind in [*_descendants(Learner), *own] if "name" in vars(kind)}
+
+
+def _normal(name: str) -> str:
+    return name.lower().replace("_", "-")
 
 
 def _descendants(kind: Any) -> list[Any]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from tdlab.compiling import inlined
 from tdlab.errors import InputError
+from tdlab.rules.vetting import holds_floats, is_a, returned_type, with_helpers
 
 
 class Step(NamedTuple):
@@ -122,18 +123,35 @@ class Rule:
     reads: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "reads", tuple(self.reads))
+        object.__setattr__(self, "reads", (self.reads,) if isinstance(self.reads, str) else tuple(self.reads))
         if unknown := set(self.reads) - set(_OPTIONAL):
             raise InputError(f"reads has {sorted(unknown)}, but it may only name {', '.join(_OPTIONAL)}.")
         for function in (self.update, self.trace):
-            inlined(function)
-            if undeclared := set(function.__code__.co_names) & set(_OPTIONAL) - set(self.reads):
-                raise InputError(f"{function.__name__} uses {undeclared.pop()}. Name it in the rule's `reads`.")
+            for part in with_helpers(function):
+                if undeclared := set(part.__code__.co_names) & set(_OPTIONAL) - set(self.reads):
+                    raise InputError(f"{part.__name__} uses {min(undeclared)}. Name it in the rule's `reads`.")
+        if self.identity is None:
+            self._check_results()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process must make the functions ready for itself."""
+        return Rule, (self.update, self.trace, self.secondary, self.reads)
+
+    def _check_results(self) -> None:
+        trace, update = (returned_type(function, Step, Dots) for function in (self.trace, self.update))
+        if not is_a(trace, Trace):
+            raise InputError(f"{self.trace.__name__} must return Trace(decay, gain), not {trace}.")
+        if self.secondary and not (is_a(update, Update) and all(holds_floats(part, Move) for part in update.types[:2])):
+            raise InputError(f"{self.update.__name__} must return Update(w=move(...), h=move(...)), not {update}.")
+        if not self.secondary and not holds_floats(update, Move):
+            raise InputError(
+                f"{self.update.__name__} must return move(...), or an Update if secondary=True, not {update}."
+            )
 
     @property
     def identity(self) -> str | None:
         """Names the rule in the disk cache. A rule from outside has none, since its edits can't be seen."""
         functions = (self.update, self.trace)
-        if all(function.__module__.startswith(f"{__package__}.") for function in functions):
+        if all(str(function.__module__).startswith(f"{__package__}.") for function in functions):
             return f"{[function.__qualname__ for function in functions]} {self.secondary} {self.reads}"
         return None
