@@ -1,5 +1,7 @@
 """Plain NumPy transcriptions of the published methods, and random experience to run them on."""
 
+import itertools
+
 import numpy as np
 from scipy import sparse
 
@@ -71,3 +73,105 @@ def sums(rows, trace_decay):
         for x, reward, next_x, discount, ratio, z, _ in with_traces(rows, trace_decay)
     ]
     return [sum(term) for term in zip(*terms, strict=True)]
+
+
+def cutting_rows(seed, **shape):
+    """Random rows that also have interest, and target probabilities that agree with the ratios."""
+    rows, rng = random_rows(seed, **shape), np.random.default_rng(seed)
+    behavior = rng.uniform(0.1, 0.6, len(rows["ratios"]))
+    return rows | {"target_probabilities": rows["ratios"] * behavior, "interest": rng.uniform(0, 2, len(behavior))}
+
+
+def emphatic_traces(rows, trace_decay, follow_on_decay=None):
+    z, follow_on, incoming, last_ratio = 0.0, 0.0, 0.0, 0.0
+    for t, (x, _, _, discount, ratio, _, _) in enumerate(with_traces(rows, 0)):
+        carried = incoming if follow_on_decay is None or not incoming else follow_on_decay
+        follow_on = rows["interest"][t] + carried * last_ratio * follow_on
+        emphasis = trace_decay * rows["interest"][t] + (1 - trace_decay) * follow_on
+        z = ratio * (incoming * trace_decay * z + emphasis * x)
+        yield z
+        incoming, last_ratio = 0.0 if rows["truncated"][t] else discount, ratio
+
+
+def family(method, rows, step_size, secondary_step_size=0.0, trace_decay=0.0, published=False, **settings):
+    """The last w and h of the methods beyond `transcription`."""
+    alpha, beta, decay = step_size, secondary_step_size, trace_decay
+    w, h, u, y = np.zeros((4, rows["features"].shape[1]))
+    emphatic, incoming, cut = emphatic_traces(rows, decay, settings.get("follow_on_decay")), 0.0, 0.0
+    for t, (x, reward, next_x, discount, ratio, z, next_decay) in enumerate(with_traces(rows, decay)):
+        gap, h_ratio, target = x - discount * next_x, 1.0 if published else ratio, rows["target_probabilities"][t]
+        delta, y, to_h = reward - w @ gap, incoming * decay * y + x, 0.0
+        if method == "gq":
+            z = u = incoming * decay * ratio * u + x
+            h_ratio = 1.0
+        if method in ("tdc", "tdrc", "gq"):
+            to_w = delta * z - discount * (1 - next_decay) * (z @ h) * next_x
+            to_h = delta * z - h_ratio * (h @ x) * x - settings.get("regularization", 0) * h
+        elif method == "gtd-2008":
+            to_w, to_h = (z @ h) * gap, delta * z - h
+        elif method == "htd":
+            to_w, to_h = delta * z + ((z - y) @ h) * gap, delta * z - (y @ h) * gap
+        elif method == "proximal-gtd2":
+            half_w, half_h = w + alpha * (z @ h) * gap, h + beta * (delta * z - h_ratio * (h @ x) * x)
+            to_w, to_h = (z @ half_h) * gap, (reward - half_w @ gap) * z - h_ratio * (half_h @ x) * x
+        elif method in ("etd", "etd-beta"):
+            to_w = delta * next(emphatic)
+        else:
+            u = incoming * cut * u + x
+            to_w = min(ratio, settings.get("ratio_limit", np.inf)) * delta * u
+            low, high = settings.get("xi_zero", 1), settings.get("xi_max", 2)
+            xi = 2 * decay * low + max(0, 2 * decay - 1) * (high - 2 * low)
+            cut = {
+                "v-trace": decay * min(1, ratio),
+                "tree-backup": decay * target,
+                "abtd": target and target * min(xi, 1 / max(target, target / ratio)),
+            }[method]
+        w, h, incoming = w + alpha * to_w, h + beta * to_h, 0.0 if rows["truncated"][t] else discount
+    return w, h
+
+
+def episodes_of(rows):
+    steps = list(with_traces(rows, 0))
+    edges = [0, *np.flatnonzero(rows["terminated"] | rows["truncated"]) + 1, len(steps)]
+    return [steps[start:stop] for start, stop in itertools.pairwise(edges) if start < stop]
+
+
+def online_lambda_return(rows, step_size, trace_decay):
+    """At each horizon, redo the episode's updates toward λ-returns that stop there."""
+    w, done = np.zeros(rows["features"].shape[1]), 0
+    for episode in episodes_of(rows):
+        start, next_values = w, []
+        for horizon in range(len(episode)):
+            next_values.append(w @ episode[horizon][2])
+            returns = [next_values[-1]]
+            for t in range(horizon, -1, -1):
+                _, reward, _, discount, *_ = episode[t]
+                returns.insert(0, reward + discount * ((1 - trace_decay) * next_values[t] + trace_decay * returns[0]))
+            w = start
+            for t, (x, *_) in enumerate(episode[: horizon + 1]):
+                w = w + step_size(done + t) * (returns[t] - w @ x) * x
+        done += len(episode)
+    return w
+
+
+def n_step(rows, step_size, n):
+    """The last row must end an episode."""
+    w = np.zeros(rows["features"].shape[1])
+    for episode in episodes_of(rows):
+        for t, (features, *_) in enumerate(episode):
+            error, weight = 0.0, 1.0
+            for x, reward, next_x, discount, ratio, _, _ in episode[t : t + n]:
+                error += weight * ratio * (reward + discount * w @ next_x - w @ x)
+                weight *= ratio * discount
+            w = w + step_size * error * features
+    return w
+
+
+def small_task(seed, episodic, on_policy=False, scale=1.0):
+    """Four states and two actions, with loops, and a discount for each transition."""
+    rng = np.random.default_rng(seed)
+    target, behavior = rng.dirichlet([6, 6], (2, 4))
+    shape = (4, 2, 4)
+    table, rewards, features = rng.dirichlet(np.ones(4), shape[:2]), rng.normal(1, 1, shape), rng.normal(size=(4, 3))
+    policies, terminal = (target, target if on_policy else behavior), np.arange(4) == (3 if episodic else -1)
+    return td.Task(table, rewards, scale * features, *policies, rng.uniform(0.5, 0.95, shape), terminal=terminal)

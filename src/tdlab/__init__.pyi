@@ -1,4 +1,6 @@
 from . import tasks as tasks
+from .checking import RuleMismatchError as RuleMismatchError
+from .checking import check_rule as check_rule
 from .errors import DivergenceError as DivergenceError
 from .errors import InputError as InputError
 from .evaluation import Evaluation as Evaluation
