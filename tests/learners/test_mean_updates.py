@@ -5,8 +5,10 @@ import itertools
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from oracles import small_task
 
 import tdlab as td
+from tdlab.checking import mean_update
 from tdlab.rules import Dots, Step, Update
 
 STATES, ACTIONS, FEATURES = 5, 2, 3
@@ -36,7 +38,13 @@ def episodes(state=0):
 
 def as_data(episode):
     s, a, n = np.array(episode).T
-    return td.Transitions(X[s], R[s, a, n], X[n], GAMMA[s, a, n], TARGET[s, a] / BEHAVIOR[s, a], n == STATES - 1)
+    known = (X[s], R[s, a, n], X[n], GAMMA[s, a, n], TARGET[s, a] / BEHAVIOR[s, a], n == STATES - 1)
+    return td.Transitions(*known, target_probabilities=TARGET[s, a])
+
+
+def whole_task():
+    terminal, start = np.eye(STATES, dtype=bool)[[-1, 0]]
+    return td.Task(P, R, X, TARGET, BEHAVIOR, GAMMA, start=start * 1.0, terminal=terminal)
 
 
 def formulas(method, decay):
@@ -55,18 +63,18 @@ def formulas(method, decay):
     return to_w[method], error - c @ H
 
 
-def summed_updates(rule, data, decay):
-    z, incoming, totals = np.zeros(FEATURES), 0.0, np.zeros((2, FEATURES))
-    for x, reward, next_x, discount, ratio in zip(
-        data.features, data.rewards, data.next_features, data.continuation, data.ratios, strict=True
-    ):
-        change = W @ (discount * next_x - x)
-        step = Step(reward + change, ratio, discount, incoming, decay, decay, np.nan, 1.0, ratio, 0.0, 0.0, 1.0, 1.0)
-        dot = Dots(W @ x, change, H @ x, H @ z, *[np.nan] * 5)
+def summed_updates(rule, data, decay, parameter=0.0):
+    z, y, incoming, memory, totals = np.zeros(FEATURES), np.zeros(FEATURES), 0.0, 0.0, np.zeros((2, FEATURES))
+    columns = (data.rewards, data.continuation, data.ratios, data.target_probabilities)
+    for x, next_x, reward, discount, ratio, chance in zip(data.features, data.next_features, *columns, strict=True):
+        change, y = W @ (discount * next_x - x), incoming * decay * y + x
+        step = Step(reward + change, ratio, discount, incoming, decay, decay, chance, 1, ratio, memory, parameter, 1, 1)
+        dot = Dots(W @ x, change, H @ x, H @ z, H @ y, *[np.nan] * 4)
         trace = rule.trace(step, dot)
-        z, incoming = trace.decay * z + trace.gain * x, discount
+        z, incoming, memory = trace.decay * z + trace.gain * x, discount, trace.memory
         moves = rule.update(step, dot._replace(h_z=H @ z))
-        totals += np.array(moves[:2] if isinstance(moves, Update) else [moves, (0, 0, 0)]) @ [z, x, next_x]
+        moves = moves if isinstance(moves, Update) else Update(moves, (0, 0, 0))
+        totals += np.array(moves[:2]) @ [z, x, next_x] - np.outer([0, moves.h_shrink], H)
     return totals
 
 
@@ -90,12 +98,73 @@ def test_monte_carlo_moves_toward_the_true_values_in_the_mean():
 
 
 @pytest.mark.parametrize("decay", [0, 0.7])
-def test_least_squares_on_every_episode_is_the_tasks_fixed_point(decay):
+@pytest.mark.parametrize(("method", "like"), [(td.LSTD, "td"), (td.EmphaticLSTD, "etd")])
+def test_least_squares_on_every_episode_is_the_tasks_fixed_point(method, like, decay):
     weighted = []
     for chance, steps in episodes():
         data = as_data(steps).scaled(np.full(FEATURES, chance**0.5))
         weighted.append(td.Transitions(**data.arrays() | {"rewards": data.rewards * chance**0.5}))
-    terminal, start = np.eye(STATES, dtype=bool)[[-1, 0]]
-    task = td.Task(P, R, X, TARGET, BEHAVIOR, GAMMA, start=start * 1.0, terminal=terminal)
-    learnt = td.LSTD(decay).fit(td.Transitions.concatenate(weighted)).weights
-    assert_allclose(learnt, task.fixed_point(decay), rtol=0, atol=1e-12)
+    learnt = method(decay).fit(td.Transitions.concatenate(weighted)).weights
+    assert_allclose(learnt, whole_task().fixed_point(decay, method=like), rtol=0, atol=1e-12)
+
+
+FAMILY = [
+    (td.TDRC, {"regularization": 0.7}),
+    (td.HTD, {}),
+    (td.ETD, {}),
+    (td.ETDBeta, {"follow_on_decay": 0.3}),
+    (td.VTrace, {}),
+    (td.VTrace, {"ratio_limit": 1.1}),
+    (td.TreeBackup, {}),
+    (td.ABTD, {"xi_zero": 1.2, "xi_max": 3}),
+]
+
+
+@pytest.mark.parametrize("decay", [0, 0.3, 0.7, 1])
+@pytest.mark.parametrize(("method", "settings"), FAMILY)
+def test_every_episode_agrees_with_the_task_and_with_check_rule(method, settings, decay):
+    learner, task = method(trace_decay=decay, **settings), whole_task()
+    total = sum(p * summed_updates(method.rule, as_data(steps), decay, learner.parameter()) for p, steps in episodes())
+    mean = total / sum(chance * len(steps) for chance, steps in episodes())
+    assert_allclose(mean, task.expected_update(method.name, W, H, decay, **settings), rtol=0, atol=1e-12)
+    assert_allclose(mean, mean_update(learner, task, W, H), rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("episodic", [False, True])
+@pytest.mark.parametrize(
+    ("learner", "like"),
+    [
+        *((method(trace_decay=0.8, **settings), None) for method, settings in FAMILY),
+        (td.TDRC(trace_decay=0.8), None),
+        (td.GTD2008(), None),
+        (td.DoubleSampledResidualGradient(), None),
+        (td.ProximalGTD2(trace_decay=0.8), "gtd2"),
+        (td.TDC(trace_decay=0.8, published=True), None),
+        (td.GTD2(trace_decay=0.8, published=True), None),
+    ],
+)
+def test_mean_update_on_tasks_with_loops(learner, like, episodic):
+    report = td.check_rule(learner, small_task(1, episodic), like, engines=())
+    assert report.gaps["mean update"] < 1e-12
+
+
+def test_true_online_td_has_tds_mean_for_small_steps():
+    report = td.check_rule(td.TrueOnlineTD, small_task(1, episodic=True, on_policy=True), "td", engines=())
+    assert report.gaps["mean update"] < 1e-12
+
+
+@pytest.mark.parametrize("decay", [0, 0.7])
+def test_gq_is_tdc_on_the_chain_of_states_and_actions(decay):
+    x = np.random.default_rng(0).normal(size=(STATES, ACTIONS, FEATURES))
+    mean, visits = 0, np.zeros((STATES, ACTIONS))
+    for chance, steps in episodes():
+        s, a, n = np.array(steps).T
+        features = {"features": x[s, a], "next_features": np.einsum("na,naf->nf", TARGET[n], x[n])}
+        mean += chance * summed_updates(td.GQ.rule, td.Transitions(**as_data(steps).arrays() | features), decay)
+        visits[s, a] += chance
+    x, identity = x.reshape(-1, FEATURES), np.eye(STATES * ACTIONS)
+    chain = np.einsum("san,nb->sanb", P * GAMMA, TARGET).reshape(identity.shape)
+    left = x.T * visits.ravel() @ np.linalg.inv(identity - decay * chain)
+    a, c = left @ (identity - chain) @ x, x.T * visits.ravel() @ x
+    error = left @ (P * R).sum(axis=2).ravel() - a @ W
+    assert_allclose(mean, [error + (a.T - c) @ H, error - c @ H], rtol=0, atol=1e-12)

@@ -68,7 +68,7 @@ def _whole(episodes: Transitions) -> tuple[Floats, Any]:
 def _partial(data: Transitions, horizon: int, count: int) -> tuple[Floats, Any]:
     """G = w·x + Σ_k (Πγ)(Πρ)δ_k, over the next `horizon` rows or to the episode's end."""
     onward = np.append(data.continuation * ~ends(data), 0)[:-2] * data.ratios[1:]
-    bands = [np.array(data.ratios)]
+    bands: Any = [np.array(data.ratios)]
     while len(bands) < min(horizon, len(data)) and bands[-1].any():
         bands.append(bands[-1][:-1] * onward[len(bands) - 1 :])
     weights: Any = sparse.diags_array(bands, offsets=range(len(bands)), format="csr")[:count]

@@ -59,7 +59,7 @@ class DoubleSampledResidualGradient(RuleLearner):
     paired = needs_order = True
 
     def check(self, data: Transitions) -> None:
-        if len(data) % 2 or (np.arange(len(data)) % 2 != data.interest.T).any():
+        if len(data) % 2 or data.interest[::2].any():
             raise InputError(f"{self.name} needs whole pairs of rows, from a task's `sample(steps, paired=True)`.")
 
 

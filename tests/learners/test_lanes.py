@@ -1,0 +1,86 @@
+"""The lanes engine against the dense one."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from oracles import as_transitions, cutting_rows, small_task
+
+import tdlab as td
+from tdlab.learners.lanes import Lanes
+
+STEPS, FEATURES = 120, 5
+rng = np.random.default_rng(0)
+FORM = MATRIX, TARGET, FLOOR = rng.normal(size=(7, FEATURES)), rng.normal(size=7), 0.3
+ROWS = cutting_rows(0, rows=STEPS, features=FEATURES)
+DATA = as_transitions(ROWS)
+
+
+def root_error(weights):
+    return np.sqrt(np.sum((MATRIX @ weights - TARGET) ** 2) + FLOOR)
+
+
+def in_lanes(learners, data=DATA, edges=(0, 2, 50, 52, None), **schedule):
+    lanes = Lanes(learners, FORM, STEPS, **schedule)
+    for start, stop in pairwise(edges):
+        lanes.learn(data[start:stop])
+    return lanes.results()
+
+
+def assert_like_dense(learners, data=DATA):
+    results, rows = in_lanes(learners, data, every=7, points=6), len(data) // STEPS
+    for place, learner in enumerate(learners):
+        edges = [0, *range(rows, len(data) + 1, 7 * rows)]
+        errors = [root_error(learner.partial_fit(data[a:b]).weights) for a, b in pairwise(edges)]
+        assert_allclose(results.curve[place], np.reshape(errors, (6, 3)).mean(axis=1), rtol=0, atol=1e-10)
+        assert_allclose(results.mean_error[place], np.mean(errors), rtol=0, atol=1e-10)
+        assert_allclose(results.weights[place], learner.fit(data).weights, rtol=0, atol=1e-10)
+        assert_allclose(results.final_error[place], root_error(learner.weights), rtol=0, atol=1e-10)
+    assert_allclose(results.curve_steps, np.arange(1, STEPS + 1, 7).reshape(6, 3).mean(axis=1))
+    assert not results.diverged.any()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda size, share: td.TD(size, initial_weights=np.full(FEATURES, share)),
+        lambda size, share: td.TDRC(size, 2 * size, trace_decay=share, regularization=share, published=share > 0.5),
+        lambda size, share: td.HTD(size, 2 * size, trace_decay=share),
+        lambda size, share: td.HTD(td.Relative(size), trace_decay=share),
+        lambda size, share: td.ProximalGTD2(size, 2 * size, trace_decay=share),
+        lambda size, share: td.ETDBeta(size, trace_decay=share, follow_on_decay=1 - share),
+        lambda size, share: td.ABTD(size, trace_decay=share),
+    ],
+)
+def test_lanes_match_dense(make):
+    assert_like_dense([make(0.002 + share / 20, share) for share in np.linspace(0.05, 1, 35)])
+
+
+def test_true_online_td():
+    learners = [td.TrueOnlineTD(0.1, trace_decay=decay) for decay in (0.5, 1)]
+    assert_like_dense(learners, as_transitions(ROWS | {"ratios": None}))
+
+
+def test_a_pair_of_rows_counts_as_one_step():
+    pairs = small_task(0, episodic=True).sample(STEPS, paired=True).arrays()
+    wider = {name: np.pad(pairs[name], ((0, 0), (0, 2))) for name in ("features", "next_features")}
+    assert_like_dense([td.DoubleSampledResidualGradient(0.01)], td.Transitions(**pairs | wider))
+
+
+def test_methods_that_look_ahead_end_where_dense_does():
+    learners = [td.NStepTD(0.05, n=2), td.GradientMC(0.05), td.TD(0.05), td.NStepTD(0.05, n=6)]
+    assert_allclose(in_lanes(learners).weights, [each.fit(DATA).weights for each in learners], rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize("wild", [30, 1e200])
+def test_a_diverged_lane_leaves_its_neighbours_alone(wild):
+    calm, mixed = (
+        in_lanes([td.HTD(size, size, trace_decay=0.5) for size in (0.01, middle, 0.02)]) for middle in (0, wild)
+    )
+    assert mixed.diverged.tolist() == [False, True, False]
+    assert np.isposinf([mixed.mean_error[1], mixed.final_error[1], *mixed.curve[1]]).all()
+    assert_array_equal(mixed.curve[::2], calm.curve[::2])
+    assert_array_equal(mixed.weights[::2], calm.weights[::2])
+    with pytest.raises(td.DivergenceError):
+        td.HTD(wild, wild, trace_decay=0.5).fit(DATA)
