@@ -39,7 +39,8 @@ class Lookahead:
             self.waiting += (Transitions.concatenate([data]),)
             return None
         data = Transitions.concatenate([*self.waiting, data]) if self.waiting else data
-        count = max(np.max(np.flatnonzero(ends(data)), initial=-1) + 1, len(data) + 1 - (self.horizon or len(data) + 1))
+        ended = int(np.max(np.flatnonzero(ends(data)), initial=-1)) + 1
+        count = max(ended, len(data) + 1 - (self.horizon or len(data) + 1))
         self.waiting = (Transitions.concatenate([data[count:]]),) if count < len(data) else ()
         if not count:
             return None

@@ -179,7 +179,7 @@ class VTrace(TraceLearner):
     """V-trace(λ), whose trace decays by γλ min(1, ρ) (Espeholt et al. 2018).
 
     Args:
-        ratio_limit: Also clip the ratio that multiplies δ. That evaluates a policy between the target and the behaviour.
+        ratio_limit: Also clip the ratio that multiplies δ. That evaluates a policy nearer to the behaviour.
     """
 
     name = "v-trace"
