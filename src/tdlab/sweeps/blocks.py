@@ -77,15 +77,19 @@ class Block:
         errors, diverged = [], []
         for prediction in predictions:
             learners = self._starting_from(prediction.initial_weights)
-            chunks = self._chunks(prediction, seed, schedule.steps, pulse, 1 / len(predictions))
+            chunks = self._chunks(prediction, seed, schedule, pulse, 1 / len(predictions))
             scores = (_in_lanes if self.in_lanes else _alone)(learners, prediction, chunks, schedule)
             diverged.append(scores.diverged | ~np.isfinite(scores.errors).all(axis=1))
             errors.append(np.where(diverged[-1][:, None], 0.0, scores.errors))
         return Scores(sum(errors[1:], errors[0]) / len(errors), np.logical_or.reduce(diverged))
 
-    def _chunks(self, of: Prediction, seed: int, steps: int, pulse: Pulse, share: float) -> Iterator[Transitions]:
+    def _chunks(
+        self, of: Prediction, seed: int, schedule: Schedule, pulse: Pulse, share: float
+    ) -> Iterator[Transitions]:
         rows, paired = max(256, _NUMBERS_PER_CHUNK // of.feature_count), self.learners[0].paired
-        for chunk in of.stream(steps, seed, rows=rows, paired=paired):
+        if not self.in_lanes:  # A measurement can be slow, so look at the pulse after each.
+            rows = min(rows, 2 * schedule.every)
+        for chunk in of.stream(schedule.steps, seed, rows=rows, paired=paired):
             if pulse.stopped:
                 raise CancelledError
             yield chunk
