@@ -28,8 +28,8 @@ def test_the_collision_study_on_a_coarser_grid(monkeypatch):
     result = reproduce.run("collision", runs=25)
     assert result.updates == 11 * 12 * 25 * 20_000
     assert len(result.comparisons) == 31
-    # The paper has another form of GTD2, as the study's note says.
-    assert [quantity for quantity in disagreements(result) if "GTD2" not in quantity] == []
+    # The paper has another form of proximal GTD2, as the study's note says.
+    assert [quantity for quantity in disagreements(result) if "Proximal" not in quantity] == []
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tdlab import checks
+from tdlab.engines.plan import Plan
 from tdlab.errors import InputError
 from tdlab.learners.incremental import GradientLearner, RuleLearner, SecondaryLearner, TraceLearner
 from tdlab.rules import cutting, emphatic, gradient, one_vector
@@ -63,14 +64,23 @@ class DoubleSampledResidualGradient(RuleLearner):
             raise InputError(f"{self.name} needs whole pairs of rows, from a task's `sample(steps, paired=True)`.")
 
 
+@dataclass(frozen=True, eq=False)
 class GTD2(GradientLearner):
     """GTD2(λ): w += α(h·z)(x - γ'x'), h += β(δz - ρ(h·x)x) (Sutton et al. 2009).
 
     Stable in the mean, on- or off-policy, for any ratio of the two step sizes; usually slower than TDC.
+
+    Args:
+        expanded: Move w along (h·x)x - γ'(1 - λ)(h·z)x' instead. The mean is the same, with less noise near λ = 1.
     """
 
     name = "gtd2"
     rule = gradient.GTD2
+
+    expanded: bool = field(default=False, kw_only=True)
+
+    def plan(self) -> Plan:
+        return super().plan()._replace(rule=gradient.EXPANDED_GTD2 if self.expanded else self.rule)
 
 
 class ProximalGTD2(GradientLearner):

@@ -19,9 +19,21 @@ def corrected_td(step: Step, dot: Dots) -> Move:
     return move(z=step.step_size * step.td_error, next_x=-step.step_size * correction)
 
 
+@inlined
+def shrinkage(step: Step) -> float:
+    """β, except in a state of no interest, where a prediction is not being learnt at all."""
+    return step.secondary_step_size if step.interest else 0.0
+
+
 def gtd2(step: Step, dot: Dots) -> Update:
     """w += α(h·z)(x - γ'x')."""
     w = along_difference(step, step.step_size * dot.h_z)
+    return Update(w=w, h=regress(step, step.td_error, dot.h_x, step.h_ratio))
+
+
+def expanded_gtd2(step: Step, dot: Dots) -> Update:
+    """w += α((h·x)x - γ'(1 - λ')(h·z)x'), which has the same mean."""
+    w = move(x=step.step_size * dot.h_x, next_x=corrected_td(step, dot).next_x)
     return Update(w=w, h=regress(step, step.td_error, dot.h_x, step.h_ratio))
 
 
@@ -32,13 +44,13 @@ def tdc(step: Step, dot: Dots) -> Update:
 def tdrc(step: Step, dot: Dots) -> Update:
     """TDC, with h shrunk by β times the parameter."""
     h = regress(step, step.td_error, dot.h_x, step.h_ratio)
-    return Update(w=corrected_td(step, dot), h=h, h_shrink=step.secondary_step_size * step.parameter)
+    return Update(w=corrected_td(step, dot), h=h, h_shrink=shrinkage(step) * step.parameter)
 
 
 def gtd_2008(step: Step, dot: Dots) -> Update:
     """w as in GTD2, and h += β(δz - h): h averages TD's update, so w descends that update's norm."""
     beta = step.secondary_step_size
-    return Update(w=along_difference(step, step.step_size * dot.h_z), h=move(z=beta * step.td_error), h_shrink=beta)
+    return Update(w=along_difference(step, step.step_size * dot.h_z), h=move(z=beta * step.td_error), h_shrink=shrinkage(step))
 
 
 def htd(step: Step, dot: Dots) -> Update:
@@ -67,6 +79,7 @@ def gq(step: Step, dot: Dots) -> Update:
 
 
 GTD2 = Rule(gtd2, secondary=True)
+EXPANDED_GTD2 = Rule(expanded_gtd2, secondary=True)
 TDC = Rule(tdc, secondary=True)
 TDRC = Rule(tdrc, secondary=True)
 GTD_2008 = Rule(gtd_2008, secondary=True)
