@@ -1,3 +1,4 @@
+from . import features as features
 from . import tasks as tasks
 from .checking import RuleMismatchError as RuleMismatchError
 from .checking import check_rule as check_rule

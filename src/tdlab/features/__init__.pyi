@@ -1,0 +1,3 @@
+from .base import FeatureMap as FeatureMap
+from .running import Scale as Scale
+from .running import Traces as Traces
