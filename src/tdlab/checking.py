@@ -81,7 +81,7 @@ def check_rule(
         learner = _with(learner, trace_decay=0.5)
     tolerance, rng = checks.positive("tolerance", tolerance), np.random.default_rng(checks.count("seed", seed, 0))
     weights = rng.normal(size=(2, task.features.shape[1])) / (np.abs(task.features).max() or 1)
-    weights[1] *= learner.rule.secondary
+    weights[1] *= learner.plan().rule.secondary
 
     wanted = _expected(learner, task, learner.name if expected is None else expected, weights)
     found = mean_update(learner, task, *weights)[: len(wanted)]
@@ -106,7 +106,7 @@ class _Interpreter:
 
     def __init__(self, learner: RuleLearner, rows: Transitions, step_sizes: tuple[float, float]) -> None:
         self.x, self.next_x = (as_dense(x).astype(float) for x in (rows.features, rows.next_features))
-        self.rule, self.rows, self.discounts, self.step_sizes = learner.rule, rows, rows.continuation, step_sizes
+        self.rule, self.rows, self.discounts, self.step_sizes = learner.plan().rule, rows, rows.continuation, step_sizes
         self.settings, self.parameter = learner.engine_settings(self.x.shape[1]), learner.parameter()
 
     def step(self, t: int, weights: Floats, past: _Past) -> tuple[Trace, _Past, Floats]:

@@ -39,7 +39,7 @@ def test_scores_are_those_of_a_learner_stepped_by_hand(average):
 
 
 @pytest.mark.parametrize(("steps", "every", "points"), [(1, 1, 100), (47, 1, 10), (50, 7, 3), (23, 5, 100)])
-@pytest.mark.parametrize("method", ["td", "double-sampled-residual-gradient"])
+@pytest.mark.parametrize("method", ["td", "n-step-td", "gradient-mc", "double-sampled-residual-gradient"])
 def test_a_constant_schedule_run_alone_matches_its_number_in_lanes(method, steps, every, points):
     result = td.sweep(WALK, method, steps=steps, runs=1, every=every, points=points, step_size=[0.1, td.Decay(0.1, 0)])
     assert result.curves[0] == pytest.approx(result.curves[1], rel=1e-9)

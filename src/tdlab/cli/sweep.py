@@ -69,15 +69,14 @@ def sweep(
     """
     from tdlab import sweeps
     from tdlab.plots import sweeps as plots
-    from tdlab.plots.analysis import _FORMATS, save
+    from tdlab.plots.analysis import picture_format, save
     from tdlab.sweeps.results import table_format
 
     if out is not None:
         table_format(out)
         require_writable(out)
     if plot is not None:
-        if plot.suffix.lower().removeprefix(".") not in _FORMATS:
-            raise InputError(f"--plot draws one of {', '.join(_FORMATS)}. End the name {plot} with one of them.")
+        picture_format(plot)
         require_writable(plot)
     flags = {
         "step_size": step_size,

@@ -1,5 +1,6 @@
 """What an engine offers a learner."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +13,7 @@ from tdlab.transitions import Transitions
 
 
 class Engine(ABC):
-    """The vectors and scalars of one prediction, laid out for one kernel.
+    """The vectors and scalars of one or several predictions, laid out for one kernel. `tally` has a row for each.
 
     Args:
         plan: The rule, and the vectors that it needs.
@@ -24,7 +25,8 @@ class Engine(ABC):
         self.plan = plan
         self.settings = settings
         self.feature_count = int(settings.feature_count)
-        self.tally = np.array(Tally())
+        self.shape = vectors["weights"].shape
+        self.tally = np.tile(Tally(), (math.prod(self.shape[1:]), 1))
 
     @abstractmethod
     def learn(self, data: Transitions, rows: tuple[Any, ...]) -> bool:

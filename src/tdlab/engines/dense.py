@@ -1,10 +1,11 @@
-"""The dense engine: one learner, vectorised over features.
+"""The dense engine: one learner at a time, vectorised over features.
 
 One pass over the features makes a step's update and takes the next step's dot products. The vectors are
 interleaved a pack at a time, so that they are one stream through the cache.
 """
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,34 +15,73 @@ import numpy as np
 from tdlab.arrays import Floats, Integers, as_dense
 from tdlab.compiling import inlined, read_only, variant
 from tdlab.engines.base import Engine
-from tdlab.engines.plan import ROWS_TYPE, SETTINGS_TYPE, Plan, Settings, read_row, read_tally, write_fields
+from tdlab.engines.plan import (
+    COLUMNS_TYPE,
+    SETTINGS_TYPE,
+    STEPS,
+    Plan,
+    Settings,
+    column_of,
+    read_row,
+    read_tally,
+    write_fields,
+)
 from tdlab.engines.scalars import continuation, is_sound, plus, scalar_step
 from tdlab.engines.simd import PACK_BYTES, aligned_zeros, load_first, prefetch, total, zeros
 from tdlab.engines.vectors import accumulate, pack_steps
 from tdlab.rules import Dots
 from tdlab.transitions import Transitions
 
-_PREFETCH_BYTES = 2048
+_PREFETCH_BYTES = 8192
+_CACHED_BYTES = 1 << 18
+TAKEN, DECLINED, DIVERGED = range(3)
 
 
 class DenseEngine(Engine):
-    """Works in the dtype of the starting weights."""
+    """Works in the dtype of the starting weights, which are (d,), or (d, k) for k predictions."""
 
     def __init__(self, plan: Plan, settings: Settings, vectors: Mapping[str, Floats]) -> None:
         super().__init__(plan, settings, vectors)
-        dtype = vectors["weights"].dtype
-        lanes = PACK_BYTES // dtype.itemsize
-        self._table = aligned_zeros((-(-self.feature_count // lanes), len(plan.vectors), lanes), dtype)
+        self.dtype, count = vectors["weights"].dtype, len(self.tally)
+        lanes = PACK_BYTES // self.dtype.itemsize
+        self._table = aligned_zeros((count, -(-self.feature_count // lanes), len(plan.vectors), lanes), self.dtype)
         for name, values in vectors.items():
-            self._table[:, plan.vectors.index(name)].flat[: self.feature_count] = values
+            self._put(name, slice(None), values.reshape(-1, count).T)
 
     def learn(self, data: Transitions, rows: tuple[Any, ...]) -> bool:
-        dtype = self._table.dtype
-        pair = (np.ascontiguousarray(as_dense(x), dtype) for x in (data.features, data.next_features))
-        return _kernel(self.plan, dtype)(self._table, self.tally, self.settings, rows, *pair)
+        return self._learn_each(np.arange(len(self.tally)), rows, *self._features(data))
 
     def vector(self, name: str, features: Integers | slice = slice(None)) -> Floats:
-        return self._table[:, self.plan.vectors.index(name)].flatten()[: self.feature_count][features]
+        return self._get(name, slice(None)).T.reshape(self.shape)[features]
+
+    def single_step(self, step_size: float, secondary_step_size: float) -> Callable[..., int]:
+        """A compiled function of (x, reward, x', discount, ratio, terminated, truncated, interest).
+
+        It gives TAKEN or DIVERGED; or DECLINED, having changed nothing, if any of these is not as it should be.
+        """
+        settings = np.array([*self.settings, step_size, secondary_step_size])
+        return functools.partial(_step_kernel(self.plan, self.dtype), self._table[0], self.tally[0], settings)
+
+    def _features(self, data: Transitions) -> list[Floats]:
+        return [np.ascontiguousarray(as_dense(x), self.dtype) for x in (data.features, data.next_features)]
+
+    def _learn_each(self, chosen: Integers, rows: tuple[Any, ...], features: Floats, next_features: Floats) -> bool:
+        """Several predictions take turns at each run of rows, while it is in the cache."""
+        learn, shape = _kernel(self.plan, self.dtype), (len(features), len(self.tally))
+        columns = tuple(np.broadcast_to(array.reshape(len(array), -1), shape) for array in rows)
+        run = len(features) if len(chosen) == 1 else max(16, _CACHED_BYTES // features[0].nbytes)
+        return learn(self._table, self.tally, self.settings, chosen, run, columns, features, next_features)
+
+    def _get(self, name: str, chosen: Integers | slice) -> Floats:
+        """A copy, with a row for each chosen prediction."""
+        packs = np.array(self._table[chosen, :, self.plan.vectors.index(name)])
+        return packs.reshape(len(packs), -1)[:, : self.feature_count]
+
+    def _put(self, name: str, chosen: Integers | slice, values: Floats) -> None:
+        _, packs, _, lanes = self._table.shape
+        padded = np.zeros((len(values), packs * lanes), self.dtype)
+        padded[:, : self.feature_count] = values
+        self._table[chosen, :, self.plan.vectors.index(name)] = padded.reshape(-1, packs, lanes)
 
 
 @inlined
@@ -49,8 +89,7 @@ def _pair(arrays: Any, at: tuple[int, int], zero: Any, count: int) -> Any:
     return load_first(arrays[0], at, zero, count), load_first(arrays[1], at, zero, count)
 
 
-@functools.cache
-def _kernel(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., bool]:
+def _row_loop(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., bool]:
     advance, (read, apply) = scalar_step(plan), pack_steps(plan, plus)
     secondary, traced = plan.rule.secondary, plan.traced
     lanes, ahead = PACK_BYTES // dtype.itemsize, _PREFETCH_BYTES // dtype.itemsize
@@ -82,11 +121,11 @@ def _kernel(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., bool]:
         with_z = (total(sums.z_x), total(sums.z_z)) if traced else (0.0, 0.0)
         return Dots(total(sums.w_x), total(sums.w_change), *with_h, *with_z, total(sums.x_x), total(sums.change_change))
 
-    def learn(table: Any, saved: Any, settings: Settings, rows: Any, features: Any, next_features: Any) -> bool:
-        arrays, last = (features, next_features), len(features) - 1
+    @inlined
+    def learn_rows(table: Any, saved: Any, settings: Settings, rows: Any, arrays: Any, first: int, last: int) -> bool:
         tally = read_tally(saved)
-        dot = sweep(table, arrays, rows, None, 0)
-        for t in range(last + 1):
+        dot = sweep(table, arrays, rows, None, first)
+        for t in range(first, last + 1):
             if not is_sound(dot, tally):
                 break
             change, tally = advance(read_row(rows, t), dot, tally, settings)
@@ -94,5 +133,65 @@ def _kernel(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., bool]:
         write_fields(saved, tally)
         return is_sound(dot, tally)
 
-    table, matrix = numba.from_dtype(dtype)[:, :, ::1], read_only(dtype, 2, "C")
-    return variant(learn, (table, numba.float64[::1], SETTINGS_TYPE, ROWS_TYPE, matrix, matrix), plan.identity)
+    return learn_rows
+
+
+@functools.cache
+def _kernel(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., bool]:
+    learn_rows = _row_loop(plan, dtype)
+
+    def learn(
+        tables: Any,
+        tallies: Any,
+        settings: Settings,
+        chosen: Any,
+        run: int,
+        columns: Any,
+        features: Any,
+        next_features: Any,
+    ) -> bool:
+        for first in range(0, len(features), run):
+            last = min(first + run, len(features)) - 1
+            for k in chosen:
+                rows, arrays = column_of(columns, k), (features, next_features)
+                if not learn_rows(tables[k], tallies[k], settings, rows, arrays, first, last):
+                    tallies[:, STEPS] = tallies[k, STEPS]
+                    return False
+        return True
+
+    state, matrix = (numba.from_dtype(dtype)[:, :, :, ::1], numba.float64[:, ::1]), read_only(dtype, 2, "C")
+    signature = (*state, SETTINGS_TYPE, read_only(np.intp), numba.intp, COLUMNS_TYPE, matrix, matrix)
+    return variant(learn, signature, plan.identity)
+
+
+@functools.cache
+def _step_kernel(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., int]:
+    learn_rows = _row_loop(plan, dtype)
+
+    def step(
+        table: Any,
+        saved: Any,
+        fixed: Any,
+        x: Any,
+        reward: float,
+        next_x: Any,
+        discount: float,
+        ratio: float,
+        terminated: float,
+        truncated: float,
+        interest: float,
+    ) -> int:
+        settings, steps = Settings(fixed[0], fixed[1], fixed[2], fixed[3]), saved[STEPS]
+        in_range = 0 <= discount <= 1 and ratio >= 0 and interest >= 0 and math.isfinite(reward + ratio + interest)
+        are_flags = terminated in (0.0, 1.0) and truncated in (0.0, 1.0)
+        if not (in_range and are_flags and len(x) == len(next_x) == settings.feature_count):
+            return DECLINED
+        ends = (terminated == 1,), (truncated == 1,)
+        rows = ((reward,), (discount,), (ratio,), *ends, (math.nan,), (interest,), (fixed[4],), (fixed[5],))
+        if learn_rows(table, saved, settings, rows, (x[None], next_x[None]), 0, 0):
+            return TAKEN
+        return DECLINED if saved[STEPS] == steps else DIVERGED
+
+    real, vector = numba.float64, read_only(dtype, 1, "C")
+    state = (numba.from_dtype(dtype)[:, :, ::1], real[::1], real[::1])
+    return variant(step, (*state, vector, real, vector, real, real, real, real, real), plan.identity)

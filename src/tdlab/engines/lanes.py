@@ -13,11 +13,12 @@ from typing import Any
 import numba
 import numpy as np
 
-from tdlab.arrays import Floats, as_dense
+from tdlab.arrays import Floats, Integers, as_dense
 from tdlab.compiling import inlined, read_only, variant
-from tdlab.engines.plan import ROWS_TYPE, Change, Plan, Row, Settings, Tally, read_row, rows_of
+from tdlab.engines import simd
+from tdlab.engines.plan import ROWS_TYPE, SCALE, Change, Plan, Row, Settings, Tally, read_row, rows_of
 from tdlab.engines.scalars import continuation, is_sound, scalar_step
-from tdlab.engines.simd import aligned_zeros, load, square_root, store, zeros
+from tdlab.engines.simd import aligned_zeros, is_absent, load, square_root, store, zeros
 from tdlab.engines.vectors import accumulate, pack_steps
 from tdlab.rules import Dots, Move
 from tdlab.transitions import Transitions
@@ -26,7 +27,7 @@ LANES = 32
 _PACK = 16
 # The first row of each group of cells: settings and the two step sizes, a tally, dot products, a change, and a flag.
 _TALLY, _DOTS, _CHANGE, _DIVERGED, _CELLS = itertools.accumulate([6, len(Tally._fields), len(Dots._fields), 11, 1])
-_SCALE = _TALLY + Tally._fields.index("scale")
+_SCALE = _TALLY + SCALE
 
 
 class LanesEngine:
@@ -36,7 +37,7 @@ class LanesEngine:
         settings: For each learner, its `Settings` followed by its two step sizes.
         weights: (learners, d), to start from.
         error_form: (d + 1, d + 1) and upper triangular; the root error of w is ‖error_form @ (w, -1)‖.
-        timing: The row after which the error is first measured, the rows between measurements, and their number.
+        measurements: How many times the error is to be measured.
         points: The number of bins in which measurements are summed.
     """
 
@@ -46,20 +47,24 @@ class LanesEngine:
         settings: Sequence[Sequence[float]],
         weights: Floats,
         error_form: Floats,
-        timing: tuple[int, int, int],
+        measurements: int,
         points: int,
     ) -> None:
-        self._plan, self._count, self._error_form, self._timing = plan, len(weights), error_form, timing
+        self._plan, self._count, self._measurements, self.measured = plan, len(weights), measurements, 0
+        self._error_form = np.insert(error_form, [-1] * 3, 0.0, axis=0)  # The last four rows may overrun.
         self._cells = aligned_zeros((_CELLS, LANES), np.float64)
         self._cells[:_TALLY] = np.resize(settings, (LANES, _TALLY)).T
         self._table = aligned_zeros((LANES // _PACK, weights.shape[1], len(plan.vectors), _PACK), np.float64)
         self._table[:, :, 0] = np.resize(weights, (LANES // _PACK, _PACK, weights.shape[1])).transpose(0, 2, 1)
         self._sums = aligned_zeros((points, LANES), np.float64)
 
-    def learn(self, data: Transitions) -> None:
+    def learn(self, data: Transitions, due: Integers) -> None:
+        """`due` is how many measurements come before each row's update."""
         pair = (np.ascontiguousarray(as_dense(x), np.float64) for x in (data.features, data.next_features))
         rows = rows_of(data, data.rewards, data.rewards)  # Each lane has step sizes of its own, in place of these.
-        _kernel(self._plan)(self._table, self._cells, self._sums, self._error_form, self._timing, rows, *pair)
+        counts = (self.measured, self._measurements)
+        _kernel(self._plan)(self._table, self._cells, self._sums, self._error_form, counts, due, rows, *pair)
+        self.measured = min(int(due[-1]), self._measurements)
 
     def raise_scale(self, scales: Floats) -> None:
         self._cells[_SCALE] = np.maximum(self._cells[_SCALE], np.resize(scales, LANES))
@@ -83,8 +88,14 @@ def _three(cells: Any, row: int, lane: int) -> Any:
 
 
 @inlined
-def _three_packs(cells: Any, row: int, lane: int, zero: Any) -> Any:
-    return load(cells, (row, lane), zero), load(cells, (row + 1, lane), zero), load(cells, (row + 2, lane), zero)
+def _pack_of(cells: Any, row: int, lane: int, zero: Any, like: float) -> Any:
+    return zero if is_absent(like) else load(cells, (row, lane), zero)
+
+
+@inlined
+def _three_packs(cells: Any, row: int, lane: int, zero: Any, like: Any) -> Any:
+    first, second = _pack_of(cells, row, lane, zero, like[0]), _pack_of(cells, row + 1, lane, zero, like[1])
+    return first, second, _pack_of(cells, row + 2, lane, zero, like[2])
 
 
 @inlined
@@ -101,7 +112,7 @@ def _store_three(cells: Any, row: int, lane: int, packs: Any) -> None:
 
 @inlined
 def _plus(total: Any, coefficient: Any, value: Any) -> Any:
-    return total + coefficient * value
+    return total if is_absent(simd.lane(coefficient, 0)) else total + coefficient * value
 
 
 @inlined
@@ -113,14 +124,23 @@ def _read(cells: Any, lane: int) -> tuple[Dots, Tally]:
 
 
 @inlined
+def _check(cells: Any, lane: int) -> None:
+    dot, tally = _read(cells, lane)
+    cells[_DIVERGED, lane] += 0.0 if is_sound(dot, tally) else 1.0
+
+
+@inlined
 def _add_error(table: Any, error_form: Any, sums: Any, point: int, lane: int) -> None:
+    """Four rows at a time, so that each load of w serves four sums that don't wait on one another."""
     zero, size = zeros(table, _PACK), len(table)
-    squares = zero
-    for row in range(size + 1):
-        residual = zero - error_form[row, size]
+    squares = zero + error_form[-1, size] ** 2
+    for row in range(0, size, 4):
+        by = error_form[row : row + 4, size]
+        a, b, c, d = zero - by[0], zero - by[1], zero - by[2], zero - by[3]
         for column in range(row, size):
-            residual = residual + error_form[row, column] * load(table, (column, 0, 0), zero)
-        squares = squares + residual * residual
+            w, by = load(table, (column, 0, 0), zero), error_form[row : row + 4, column]
+            a, b, c, d = a + by[0] * w, b + by[1] * w, c + by[2] * w, d + by[3] * w
+        squares = squares + (a * a + b * b) + (c * c + d * d)
     store(sums, (point, lane), load(sums, (point, lane), zero) + square_root(squares))
 
 
@@ -131,13 +151,16 @@ def _kernel(plan: Plan) -> Callable[..., None]:
     hybrid = plan.hybrid
 
     @inlined
+    def advance_lane(cells: Any, lane: int, row: Row) -> tuple[Change, Tally]:
+        (dot, tally), (decay, parameter, published) = _read(cells, lane), _three(cells, 0, lane)
+        feature_count, alpha, beta = _three(cells, 3, lane)
+        return advance(Row(*row[:7], alpha, beta), dot, tally, Settings(decay, parameter, published, feature_count))
+
+    @inlined
     def run_rule(cells: Any, row: Row) -> None:
         for lane in range(LANES):
-            (dot, tally), (decay, parameter, published) = _read(cells, lane), _three(cells, 0, lane)
-            feature_count, alpha, beta = _three(cells, 3, lane)
-            cells[_DIVERGED, lane] += 0.0 if is_sound(dot, tally) else 1.0
-            settings = Settings(decay, parameter, published, feature_count)
-            change, tally = advance(Row(*row[:7], alpha, beta), dot, tally, settings)
+            _check(cells, lane)
+            change, tally = advance_lane(cells, lane, row)
             _put_three(cells, _TALLY, lane, tally[:3])
             cells[_TALLY + 3, lane] = tally.memory
             if automatic:
@@ -149,11 +172,17 @@ def _kernel(plan: Plan) -> Callable[..., None]:
             _put_three(cells, _CHANGE + 8, lane, change.h)
 
     @inlined
-    def sweep(table: Any, cells: Any, lane: int, arrays: Any, done: Any, t: int, discount: float) -> None:
+    def sweep(table: Any, cells: Any, lane: int, arrays: Any, done: Any, t: int, row: Row) -> None:
         """Apply row `done`'s change, if there is one, and take row t's dot products."""
-        zero, (features, next_features) = zeros(table, _PACK), arrays
-        moves = Move(*_three_packs(cells, _CHANGE + 5, lane, zero)), Move(*_three_packs(cells, _CHANGE + 8, lane, zero))
-        change = Change(*_three_packs(cells, _CHANGE, lane, zero), load(cells, (_CHANGE + 3, lane), zero), 0.0, *moves)
+        zero, (features, next_features), discount = zeros(table, _PACK), arrays, continuation(row)
+        # This is compiled away, once it has shown which coefficients the rule never sets.
+        like = advance_lane(cells, lane, row)[0]
+        w, h = (
+            _three_packs(cells, _CHANGE + 5, lane, zero, like.w),
+            _three_packs(cells, _CHANGE + 8, lane, zero, like.h),
+        )
+        shrink = _pack_of(cells, _CHANGE + 3, lane, zero, like.h_shrink)
+        change = Change(*_three_packs(cells, _CHANGE, lane, zero, like[:3]), shrink, 0.0, Move(*w), Move(*h))
         sums = Dots(zero, zero, zero, zero, zero, zero, zero, 0.0, 0.0)
         for i in range(len(table)):
             if done is None:
@@ -173,27 +202,39 @@ def _kernel(plan: Plan) -> Callable[..., None]:
             _store_three(cells, _DOTS + 6, lane, (sums.z_z, zero + sums.x_x, zero + sums.change_change))
 
     def learn(
-        tables: Any, cells: Any, sums: Any, error_form: Any, timing: Any, rows: Any, features: Any, next_features: Any
+        tables: Any,
+        cells: Any,
+        sums: Any,
+        error_form: Any,
+        counts: Any,
+        due: Any,
+        rows: Any,
+        features: Any,
+        next_features: Any,
     ) -> None:
         assert cells.shape[1] == LANES  # Shows the compiler that rows of cells don't overlap.
-        arrays, last, (first, every, measurements) = (features, next_features), len(features) - 1, timing
-        measured = max(0, -((first - int(cells[_TALLY, 0])) // every))
-        due = first + measured * every - int(cells[_TALLY, 0])
+        arrays, last, (measured, measurements) = (features, next_features), len(features) - 1, counts
         for part in range(LANES // _PACK):
-            sweep(tables[part], cells, part * _PACK, arrays, None, 0, continuation(read_row(rows, 0)))
+            sweep(tables[part], cells, part * _PACK, arrays, None, 0, read_row(rows, 0))
         for t in range(last + 1):
+            while measured < min(due[t], measurements):
+                for part in range(LANES // _PACK):
+                    _add_error(tables[part], error_form, sums, measured * len(sums) // measurements, part * _PACK)
+                measured += 1
             run_rule(cells, read_row(rows, t))
             ahead = min(t + 1, last)
             for part in range(LANES // _PACK):
-                sweep(tables[part], cells, part * _PACK, arrays, t, ahead, continuation(read_row(rows, ahead)))
-            if t == due and measured < measurements:
-                for part in range(LANES // _PACK):
-                    _add_error(tables[part], error_form, sums, measured * len(sums) // measurements, part * _PACK)
-                measured, due = measured + 1, due + every
+                sweep(tables[part], cells, part * _PACK, arrays, t, ahead, read_row(rows, ahead))
         for lane in range(LANES):
-            dot, tally = _read(cells, lane)
-            cells[_DIVERGED, lane] += 0.0 if is_sound(dot, tally) else 1.0
+            _check(cells, lane)
 
     real, matrix = numba.float64, read_only(np.float64, 2, "C")
-    state = (real[:, :, :, ::1], real[:, ::1], real[:, ::1], matrix, numba.types.UniTuple(numba.int64, 3))
+    state = (
+        real[:, :, :, ::1],
+        real[:, ::1],
+        real[:, ::1],
+        matrix,
+        numba.types.UniTuple(numba.int64, 2),
+        read_only(np.int64),
+    )
     return variant(learn, (*state, ROWS_TYPE, matrix, matrix), plan.identity)

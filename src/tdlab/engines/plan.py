@@ -100,6 +100,8 @@ class Change(NamedTuple):
 
 
 ROWS_TYPE = types.Tuple([read_only(kind) for kind in Row.__annotations__.values()])
+COLUMNS_TYPE = types.Tuple([read_only(kind, 2) for kind in Row.__annotations__.values()])
+STEPS, SCALE = Tally._fields.index("steps"), Tally._fields.index("scale")
 SETTINGS_TYPE = types.NamedUniTuple(types.float64, len(Settings._fields), Settings)
 _UNKNOWN = np.float64(math.nan)
 
@@ -115,6 +117,13 @@ def rows_of(data: Transitions, step_sizes: Floats, secondary_step_sizes: Floats)
 def read_row(rows: Any, t: Any) -> Row:
     known = (rows[0][t], rows[1][t], rows[2][t], rows[3][t], rows[4][t], rows[5][t], rows[6][t])
     return Row(*known, rows[7][t], rows[8][t])
+
+
+@inlined
+def column_of(rows: Any, k: int) -> Any:
+    """One prediction's rows, where each array has a column for each prediction."""
+    known = (rows[0][:, k], rows[1][:, k], rows[2][:, k], rows[3][:, k], rows[4][:, k], rows[5][:, k], rows[6][:, k])
+    return (*known, rows[7][:, k], rows[8][:, k])
 
 
 @inlined

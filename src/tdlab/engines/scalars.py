@@ -9,7 +9,7 @@ from tdlab.engines.plan import AUTOMATIC, Change, Plan, Row, Settings, Tally
 from tdlab.engines.simd import is_absent
 from tdlab.rules import Dots, Move, Step, Trace
 
-_GROWTH_LIMIT = 1e12
+GROWTH_LIMIT = 1e12
 
 
 @inlined
@@ -20,7 +20,7 @@ def continuation(row: Row) -> float:
 @inlined
 def is_sound(dot: Dots, tally: Tally) -> bool:
     """Whether predictions are in bounds. NaN or infinity among the features fails this too."""
-    return (abs(dot.w_x) + abs(dot.w_change)) * (1 / _GROWTH_LIMIT) <= tally.scale and abs(dot.h_x) < math.inf
+    return (abs(dot.w_x) + abs(dot.w_change)) * (1 / GROWTH_LIMIT) <= tally.scale and abs(dot.h_x) < math.inf
 
 
 @inlined

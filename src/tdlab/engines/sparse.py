@@ -49,7 +49,7 @@ class Pending(NamedTuple):
 
 
 class SparseEngine(Engine):
-    """Works in float64, whatever the input."""
+    """Makes one prediction, in float64 whatever the input."""
 
     def __init__(self, plan: Plan, settings: Settings, vectors: Mapping[str, Floats]) -> None:
         super().__init__(plan, settings, vectors)
@@ -68,7 +68,7 @@ class SparseEngine(Engine):
     def learn(self, data: Transitions, rows: tuple[Any, ...]) -> bool:
         pair = [csr_arrays(as_sparse(x)) for x in (data.features, data.next_features)]
         learn = _kernel(self.plan, *(tuple(array.dtype for array in arrays) for arrays in pair))
-        return learn(self._table, self._live, self._held, self.tally, self.settings, rows, *pair)
+        return learn(self._table, self._live, self._held, self.tally[0], self.settings, rows, *pair)
 
     def vector(self, name: str, features: Integers | slice = slice(None)) -> Floats:
         pending, stored = Pending(*self._held[:-1]), self._table[features, self.plan.vectors.index(name)]

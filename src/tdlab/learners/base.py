@@ -1,6 +1,7 @@
 """What every learner does alike: take rows all or nothing, predict, and save."""
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
@@ -22,7 +23,7 @@ MOST_FEATURES = 1 << 28
 
 
 class State(ABC):
-    """What has been learnt about one prediction."""
+    """What has been learnt about one prediction, or about all of them."""
 
     @property
     @abstractmethod
@@ -48,6 +49,15 @@ class _Progress(Generic[StateType]):
     states: list[StateType] = field(default_factory=list)
     shape: tuple[int, ...] = ()
     failure: DivergenceError | None = None
+    shortcut: Callable[..., int] | None = None
+    """A compiled single step, bound to these very states, and so left out of copies."""
+
+    @property
+    def joint(self) -> bool:
+        return len(self.states) < math.prod(self.shape[1:])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"shortcut": None}
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +95,10 @@ class Learner(ABC, Generic[StateType]):
     @abstractmethod
     def _resume(self, arrays: Mapping[str, Any], feature_count: int) -> StateType:
         """The state that gave these arrays."""
+
+    def _holds_all_predictions(self, first: Transitions) -> bool:
+        """Whether one state serves for all columns of rewards, in place of one each."""
+        return False
 
     def check(self, data: Transitions) -> None:
         """Refuse rows that lack what this method needs."""
@@ -159,19 +173,18 @@ class Learner(ABC, Generic[StateType]):
         for index, state in enumerate(self._states()):
             arrays |= {f"{index}/{name}": array for name, array in state.arrays().items()}
         settings = {name: schedules.describe(value) for name, value in self._settings().items()}
-        write_archive(
-            path,
-            {"kind": "learner", "method": self.name, "settings": settings, "shape": self._progress.shape},
-            arrays,
-        )
+        sizes = {"shape": self._progress.shape, "states": len(self._progress.states)}
+        write_archive(path, {"kind": "learner", "method": self.name, "settings": settings, **sizes}, arrays)
 
     @classmethod
     def from_archive(cls, description: Mapping[str, Any], arrays: Mapping[str, Any]) -> Self:
         settings = {name: schedules.revive(value) for name, value in description["settings"].items()}
         learner = cls(initial_weights=arrays.get("initial"), **settings)
         feature_count, *predictions = shape = tuple(description["shape"])
-        count = checks.count("the number of predictions", np.prod(predictions, dtype=int))
+        count = checks.count("states", description["states"])
         states = [learner._resume(within(arrays, str(index)), feature_count) for index in range(count)]
+        if count != math.prod(predictions) and (count != 1 or states[0].weights(slice(None)).shape != shape):
+            raise ValueError("its states don't match its shape")
         learner._set_progress(_Progress(states, shape))
         return learner
 
@@ -191,7 +204,7 @@ class Learner(ABC, Generic[StateType]):
     def _collect(self, read: Callable[[StateType], Floats]) -> Floats:
         """One vector from each prediction, side by side."""
         vectors = [read(state) for state in self._states()]
-        collected = vectors[0] if len(self._progress.shape) == 1 else np.stack(vectors, axis=1)
+        collected = vectors[0] if len(self._progress.shape) == 1 else np.column_stack(vectors)
         if not np.isfinite(collected).all():
             raise DivergenceError(self.steps, "The weights overflowed. Lower the step size or trace_decay.")
         return collected
@@ -207,11 +220,11 @@ class Learner(ABC, Generic[StateType]):
         self.check(data)
         progress = self._new_progress(data) if afresh or not self._progress.states else self._progress_to_change(data)
         try:
-            for state, rows in zip(progress.states, data.by_prediction(), strict=True):
+            for state, rows in zip(progress.states, [data] if progress.joint else data.by_prediction(), strict=True):
                 learn(state, rows)
         except DivergenceError as failure:
             data.require_finite()
-            progress.failure = failure
+            progress.failure, progress.shortcut = failure, None
             self._set_progress(progress)
             raise
         self._set_progress(progress)
@@ -221,17 +234,14 @@ class Learner(ABC, Generic[StateType]):
         feature_count, predictions = data.features.shape[1], data.rewards.shape[1:]
         if feature_count > MOST_FEATURES:
             raise InputError(f"{feature_count:,} features are more than the limit of {MOST_FEATURES:,}. Hash them.")
-        parts = data.by_prediction()
-        weights = np.zeros((feature_count, 1)) if self.initial_weights is None else np.asarray(self.initial_weights)
-        if self.initial_weights is not None and weights.shape not in (
-            (feature_count,),
-            (feature_count, *predictions),
-        ):
-            raise InputError(
-                f"initial_weights has shape {weights.shape}; these rows need {feature_count, *predictions}."
-            )
-        columns = np.broadcast_to(weights.reshape(feature_count, -1), (feature_count, len(parts))).T
-        return _Progress(list(map(self._start, columns, parts)), (feature_count, *predictions))
+        shape = (feature_count, *predictions)
+        weights = np.zeros(feature_count) if self.initial_weights is None else np.asarray(self.initial_weights)
+        if weights.shape not in (shape[:1], shape):
+            raise InputError(f"initial_weights has shape {weights.shape}; these rows need {shape}.")
+        columns = np.broadcast_to(weights.reshape(feature_count, -1), (feature_count, math.prod(predictions)))
+        if columns.shape[1] > 1 and self._holds_all_predictions(data):
+            return _Progress([self._start(columns, data)], shape)
+        return _Progress(list(map(self._start, columns.T, data.by_prediction())), shape)
 
     def _progress_to_change(self, data: Transitions) -> _Progress[StateType]:
         """Make sure that bad rows can do no harm, by checking them or by working on a copy, whichever is cheaper."""

@@ -1,16 +1,18 @@
 """Learners that run a rule on an engine."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from tdlab.archive import shaped, within
 from tdlab.arrays import Floats, Integers
-from tdlab.engines.dense import DenseEngine
-from tdlab.engines.plan import AUTOMATIC, Plan, Settings, Tally, rows_of
+from tdlab.engines.blocked import BlockedEngine
+from tdlab.engines.dense import DIVERGED, TAKEN, DenseEngine
+from tdlab.engines.plan import AUTOMATIC, SCALE, STEPS, Plan, Settings, Tally, rows_of
 from tdlab.engines.sparse import SparseEngine
 from tdlab.errors import DivergenceError, InputError
 from tdlab.files import PathLike
@@ -20,8 +22,6 @@ from tdlab.learners.registry import method_named
 from tdlab.learners.schedules import Relative, StepSize, is_derived, step_sizes
 from tdlab.rules import Rule
 from tdlab.transitions import Transitions
-
-_STEPS, _SCALE = Tally._fields.index("steps"), Tally._fields.index("scale")
 
 
 def largest_feature(data: Transitions) -> float:
@@ -34,7 +34,7 @@ class RuleState(State):
     """An engine, and what feeds it."""
 
     def __init__(self, learner: "RuleLearner", vectors: Mapping[str, Floats], is_sparse: bool) -> None:
-        engine = SparseEngine if is_sparse else DenseEngine
+        engine = SparseEngine if is_sparse else DenseEngine if vectors["weights"].ndim == 1 else BlockedEngine
         self.engine = engine(learner.plan(), learner.engine_settings(len(vectors["weights"])), vectors)
         self.lookahead = learner.lookahead()
         self._step_sizes, self._remedy = learner.engine_step_sizes(), learner.remedy
@@ -42,7 +42,7 @@ class RuleState(State):
 
     @property
     def steps(self) -> int:
-        return int(self.engine.tally[_STEPS])
+        return int(self.engine.tally[:, STEPS].min())
 
     def learn(self, data: Transitions) -> None:
         ready = data if self.lookahead is None else self.lookahead.ready(data, self.steps)
@@ -54,7 +54,7 @@ class RuleState(State):
         as_stored = sparse.issparse(data.features) and isinstance(self.engine, SparseEngine)
         for block in data.blocks(data.features.size / len(data) if as_stored else self.engine.feature_count):
             if self._unmeasured_weight and (largest := largest_feature(block)):
-                self.engine.tally[_SCALE] = max(self.engine.tally[_SCALE], self._unmeasured_weight * largest)
+                self.engine.tally[:, SCALE] = self.engine.tally[:, SCALE].clip(self._unmeasured_weight * largest)
                 self._unmeasured_weight = 0.0
             sizes = (step_sizes(size, self.steps, len(block)) for size in self._step_sizes)
             if not self.engine.learn(block, rows_of(block, *sizes)):
@@ -66,12 +66,17 @@ class RuleState(State):
             last -= self.engine.vector("lag", features) / self.steps
         return last
 
+    def single_step(self) -> Callable[..., int] | None:
+        """The engine's own, if nothing needs to be done in Python between steps."""
+        is_plain = self.lookahead is None and not self._unmeasured_weight and not any(map(callable, self._step_sizes))
+        return self.engine.single_step(*self._step_sizes) if is_plain and type(self.engine) is DenseEngine else None
+
     def arrays(self) -> dict[str, Any]:
         arrays: dict[str, Any] = {name: self.engine.vector(name) for name in self.engine.plan.vectors}
         if self.lookahead is not None and self.lookahead.waiting:
             waiting = Transitions.concatenate(self.lookahead.waiting)
             arrays |= {f"waiting/{name}": array for name, array in waiting.arrays().items()}
-        tally = dict(zip(Tally._fields, self.engine.tally, strict=True))
+        tally = dict(zip(Tally._fields, self.engine.tally.T, strict=True))
         return {**arrays, **tally, "sparse": isinstance(self.engine, SparseEngine)}
 
 
@@ -107,6 +112,39 @@ class RuleLearner(Learner[RuleState]):
             raise InputError(f"This would load as {namesake}. Give {type(self).__name__} a `name` of its own.")
         super().save(path)
 
+    def step(
+        self,
+        features: Any,
+        reward: ArrayLike,
+        next_features: Any,
+        discount: ArrayLike,
+        ratio: ArrayLike = 1.0,
+        terminated: bool = False,
+        truncated: bool = False,
+        target_probability: float | None = None,
+        interest: float = 1.0,
+    ) -> Self:
+        progress = self._progress
+        if progress.shortcut is not None and target_probability is None:
+            try:
+                outcome = progress.shortcut(
+                    features, reward, next_features, discount, ratio, terminated, truncated, interest
+                )
+            except (TypeError, ValueError):  # Not arrays of the engine's dtype, or not plain numbers.
+                outcome = None
+            if outcome == TAKEN:
+                return self
+            if outcome == DIVERGED:
+                progress.failure, progress.shortcut = DivergenceError(self.steps, self.remedy), None
+                raise progress.failure
+        super().step(
+            features, reward, next_features, discount, ratio, terminated, truncated, target_probability, interest
+        )
+        needs_no_check = type(self).check is RuleLearner.check and "target_probability" not in self.rule.reads
+        if needs_no_check and isinstance(features, np.ndarray) and len(self._progress.shape) == 1:
+            self._progress.shortcut = self._progress.states[0].single_step()
+        return self
+
     def parameter(self) -> float | None:
         """What the rule sees as `step.parameter`. None stands for the mean of x·x so far."""
         return 0.0
@@ -135,14 +173,18 @@ class RuleLearner(Learner[RuleState]):
     def _sizes(self) -> tuple[StepSize, StepSize]:
         return self.step_size, getattr(self, "secondary_step_size", 0.0)
 
+    def _holds_all_predictions(self, first: Transitions) -> bool:
+        return isinstance(first.features, np.ndarray) and self.lookahead() is None
+
     def _start(self, weights: Floats, first: Transitions) -> RuleState:
         is_sparse = sparse.issparse(first.features)
         return RuleState(self, {"weights": weights if is_sparse else weights.astype(first.features.dtype)}, is_sparse)
 
     def _resume(self, arrays: Mapping[str, Any], feature_count: int) -> RuleState:
-        vectors = {name: shaped(arrays, name, feature_count) for name in self.plan().vectors}
+        predictions = arrays["weights"].shape[1:]
+        vectors = {name: shaped(arrays, name, feature_count, *predictions) for name in self.plan().vectors}
         state = RuleState(self, vectors, bool(arrays["sparse"]))
-        state.engine.tally[:] = [shaped(arrays, name) for name in Tally._fields]
+        state.engine.tally.T[:] = [shaped(arrays, name, len(state.engine.tally)) for name in Tally._fields]
         if state.lookahead is not None and (waiting := within(arrays, "waiting")):
             state.lookahead.waiting = (Transitions(**waiting),)
         return state

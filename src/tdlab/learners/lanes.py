@@ -42,6 +42,7 @@ class _Group:
     places: list[int]
     engines: list[LanesEngine]
     lookahead: Lookahead | None
+    learnt: int = 0
     overflowed: bool = False
 
 
@@ -95,7 +96,6 @@ class Lanes:
         data.require_finite()
         for group in self._groups:
             self._learners[group.places[0]].check(data)
-        self._rows += len(data)
         for block in data.blocks(self._size):
             largest = largest_feature(block) if self._unmeasured else 0.0
             self._unmeasured &= not largest
@@ -103,19 +103,25 @@ class Lanes:
                 for engine, places in zip(group.engines, _blocks(group.places), strict=True) if largest else ():
                     engine.raise_scale(largest * np.abs(self._starts[places]).max(axis=1))
                 self._learn(group, block)
+            self._rows += len(block)
 
     def results(self) -> LaneResults:
         count = len(self._learners)
         sums, weights, diverged = np.zeros((count, self._points)), np.zeros((count, self._size)), np.zeros(count, bool)
+        measured = np.zeros((count, 1), int)
         for group in self._groups:
             for engine, places in zip(group.engines, _blocks(group.places), strict=True):
+                measured[places] = engine.measured
                 sums[places], weights[places] = engine.error_sums, engine.weights
                 diverged[places] = engine.diverged | group.overflowed
+        edges = -(-np.arange(self._points + 1) * self._measurements // self._points)
         with np.errstate(over="ignore", invalid="ignore"):
-            final = np.linalg.norm(weights @ self._error_form[:, :-1].T - self._error_form[:, -1], axis=1)
+            residuals = np.einsum("ld,rd->lr", weights, self._error_form[:, :-1]) - self._error_form[:, -1]
+            final = np.linalg.norm(residuals, axis=1)
+            # An engine measures just before an update, so those after the last update are left.
+            sums += final[:, None] * np.diff(np.maximum(edges, measured))
         diverged |= ~np.isfinite(final) | ~np.isfinite(sums).all(axis=1)
         sums[diverged], final[diverged] = np.inf, np.inf
-        edges = -(-np.arange(self._points + 1) * self._measurements // self._points)
         steps = 1 + self._every * (edges[:-1] + edges[1:] - 1) / 2
         return LaneResults(
             sums.sum(axis=1) / self._measurements, final, diverged, sums / np.diff(edges), steps, weights
@@ -124,18 +130,25 @@ class Lanes:
     def _engine(self, places: list[int]) -> LanesEngine:
         learners = [self._learners[place] for place in places]
         settings = [(*each.engine_settings(self._size), *each.engine_step_sizes()) for each in learners]
-        rows_per_step = 2 if learners[0].paired else 1
-        timing = (rows_per_step - 1, rows_per_step * self._every, self._measurements)
-        return LanesEngine(learners[0].plan(), settings, self._starts[places], self._error_form, timing, self._points)
+        return LanesEngine(
+            learners[0].plan(), settings, self._starts[places], self._error_form, self._measurements, self._points
+        )
 
     def _learn(self, group: _Group, data: Transitions) -> None:
         try:
             ready = data if group.lookahead is None else group.lookahead.ready(data, self._rows)
         except DivergenceError:
             group.overflowed, ready = True, None
+        if ready is None:
+            return
+        times: Any = np.arange(group.learnt, group.learnt + len(ready))
+        group.learnt += len(ready)
+        if group.lookahead is not None:
+            times = group.lookahead.arrivals(times, data, self._rows)
+        due = -(times // (1 + self._learners[group.places[0]].paired) // -self._every)
         for engine in group.engines:
-            if ready is not None and not engine.diverged.all():
-                engine.learn(ready)
+            if not engine.diverged.all():
+                engine.learn(ready, due)
 
 
 def _blocks(places: list[int]) -> list[list[int]]:

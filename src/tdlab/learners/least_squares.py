@@ -151,7 +151,7 @@ class EmphaticLSTD(LSTD):
 class LSPE(_SummingLearner):
     """Least-squares policy evaluation: w += α(C + ridge I)⁺(b - Aw), until it settles (Nedić & Bertsekas 2003).
 
-    At λ = 0 and α = 1 this is fitted value iteration. If it settles it is at LSTD's solution; off-policy it may diverge.
+    At λ = 0 and α = 1 this is fitted value iteration. It settles at LSTD's solution, or off-policy may diverge.
 
     Args:
         trace_decay: λ, in [0, 1].
@@ -203,4 +203,4 @@ class ProjectedBellmanDescent(_SummingLearner):
         if not sums.batches[-1].rows:
             raise InputError(f"Three batches need more than {2 * _ROWS_PER_TURN} rows. Give more, or use batches=1.")
         size = self.step_size
-        return descend(sums.batches, sums.start, None if size is None else lambda t: step_sizes(size, t, 1)[0])
+        return descend(sums.batches, sums.start, (lambda t: step_sizes(size, t, 1)[0]) if callable(size) else size)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tdlab.arrays import Flags, Floats, scale_rows
+from tdlab.arrays import Flags, Floats, Integers, scale_rows
 from tdlab.errors import DivergenceError
 from tdlab.solvers.moments import differences
 from tdlab.solvers.traces import accumulate
@@ -52,6 +52,11 @@ class Lookahead:
         return Transitions(
             features, rewards, features if successors is None else successors, float(successors is not None)
         )
+
+    def arrivals(self, rows: Integers, data: Transitions, seen: int) -> Integers:
+        """When each of these rows of a stream became ready. `data` made them so, and follows `seen` rows."""
+        stops = seen + np.append(np.flatnonzero(ends(data)), len(data))
+        return np.asarray(np.minimum(stops[np.searchsorted(stops, rows)], rows + (self.horizon or stops[-1] + 1) - 1))
 
 
 def _whole(episodes: Transitions) -> tuple[Floats, Any]:

@@ -28,6 +28,6 @@ def action_dependent(step: Step, dot: Dots) -> Trace:
     return Trace(step.incoming_discount * step.memory, 1.0, memory=cut)
 
 
-V_TRACE = Rule(limited_td, v_trace)
-TREE_BACKUP = Rule(weighted_td, tree_backup, reads=("target_probability",))
-ABTD = Rule(weighted_td, action_dependent, reads=("target_probability",))
+V_TRACE = Rule(limited_td, v_trace, proportional=True)
+TREE_BACKUP = Rule(weighted_td, tree_backup, reads=("target_probability",), proportional=True)
+ABTD = Rule(weighted_td, action_dependent, reads=("target_probability",), proportional=True)

@@ -23,5 +23,5 @@ def emphatic_beta_trace(step: Step, dot: Dots) -> Trace:
     return emphasised(step, step.parameter if step.incoming_discount else 0.0)
 
 
-ETD = Rule(td, emphatic_trace)
-ETD_BETA = Rule(td, emphatic_beta_trace)
+ETD = Rule(td, emphatic_trace, proportional=True)
+ETD_BETA = Rule(td, emphatic_beta_trace, proportional=True)

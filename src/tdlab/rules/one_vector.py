@@ -43,7 +43,7 @@ def double_sampled(step: Step, dot: Dots) -> Move:
     return move(x=size, next_x=-step.ratio * step.discount * size)
 
 
-TD = Rule(td)
+TD = Rule(td, proportional=True)
 TRUE_ONLINE_TD = Rule(true_online_td, dutch_trace, reads=("z_x",))
-RESIDUAL_GRADIENT = Rule(residual_gradient)
+RESIDUAL_GRADIENT = Rule(residual_gradient, proportional=True)
 DOUBLE_SAMPLED = Rule(double_sampled, remember_error)

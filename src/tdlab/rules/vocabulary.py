@@ -115,12 +115,14 @@ class Rule:
         trace: How the trace moves, just before they do.
         secondary: Whether the method has secondary weights h.
         reads: Which it uses of h_y, z_x, z_z, x_x, change_change and target_probability.
+        proportional: Whether the move is δ times something that no weight affects. Many predictions then share it.
     """
 
     update: Callable[[Step, Dots], Any]
     trace: Callable[[Step, Dots], Trace] = importance_trace
     secondary: bool = False
     reads: tuple[str, ...] = ()
+    proportional: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "reads", (self.reads,) if isinstance(self.reads, str) else tuple(self.reads))

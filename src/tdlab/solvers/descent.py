@@ -1,6 +1,7 @@
 """Iterations toward the TD fixed point, such as descent along the projected Bellman error's gradient -2AᵀC⁺(b - Aw)."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from tdlab.errors import DivergenceError, InputError
 from tdlab.solvers.fixed_point import System, whiten
 from tdlab.solvers.moments import Moments
 
-_MOST_STEPS = 200_000
+_MOST_STEPS, _MOST_DOUBLINGS = 200_000, 36
 
 
 def descent_direction(batches: Sequence[Moments]) -> tuple[Floats, Floats, Floats]:
@@ -24,33 +25,42 @@ def descent_direction(batches: Sequence[Moments]) -> tuple[Floats, Floats, Float
     return left @ third.b, left @ third.a, basis
 
 
-def descend(batches: Sequence[Moments], start: Floats, step_size: Callable[[int], float] | None) -> Floats:
+def descend(batches: Sequence[Moments], start: Floats, step_size: float | Callable[[int], float] | None) -> Floats:
     """Take O(d²) steps until the direction vanishes. With no step size, steps are scaled by C⁺."""
     offset, curvature, basis = descent_direction(batches)
-    if step_size is not None:
-        return _iterate(offset, curvature, basis, start, lambda step, direction: step_size(step) * direction)
-    natural = basis @ basis.T / (np.linalg.norm(basis.T @ curvature @ basis, 2) or 1)
-    return _iterate(offset, curvature, basis, start, lambda _, direction: natural @ direction)
+    if callable(step_size):
+        gains: Iterator[Any] = (np.array(step_size(step)) for step in range(_MOST_STEPS))
+    elif step_size is None:
+        gains = _constant(basis @ basis.T / (np.linalg.norm(basis.T @ curvature @ basis, 2) or 1), curvature)
+    else:
+        gains = _constant(step_size * np.eye(len(start)), curvature)
+    return _iterate(offset, curvature, basis, start, gains)
 
 
 def project_repeatedly(moments: Moments, start: Floats, step_size: float, ridge: float) -> Floats:
     """LSPE's iteration w += α(C + ridge I)⁺(b - Aw), until it settles."""
-    basis = as_dense(whiten(as_dense(moments.c) + ridge * np.eye(len(start)))[0])
-    inverse = step_size * basis @ basis.T
-    return _iterate(moments.b, as_dense(moments.a), basis, start, lambda _, direction: inverse @ direction)
+    basis, a = as_dense(whiten(as_dense(moments.c) + ridge * np.eye(len(start)))[0]), as_dense(moments.a)
+    return _iterate(moments.b, a, basis, start, _constant(step_size * basis @ basis.T, a))
 
 
-def _iterate(
-    offset: Floats, matrix: Floats, basis: Floats, weights: Floats, move: Callable[[int, Floats], Floats]
-) -> Floats:
-    """Move until offset - matrix @ w vanishes, as measured through the basis."""
+def _constant(gain: Floats, matrix: Floats) -> Iterator[Floats]:
+    """One step at a time for as long as that is the cheaper; then gains that take 2, 4, 8, ... such steps at once."""
+    yield from itertools.repeat(gain, len(gain))
+    for _ in range(_MOST_DOUBLINGS):
+        gain = 2 * gain - gain @ matrix @ gain
+        yield gain
+
+
+def _iterate(offset: Floats, matrix: Floats, basis: Floats, weights: Floats, gains: Iterator[Floats]) -> Floats:
+    """Add each gain times offset - matrix @ w until that vanishes, as measured through the basis."""
     tolerance = 1e-10 * max(np.linalg.norm(basis.T @ term) for term in (offset, matrix @ weights))
-    for step in range(_MOST_STEPS):
-        direction = offset - matrix @ weights
-        size = np.linalg.norm(basis.T @ direction)
-        if size <= tolerance:
-            return weights
-        if not size <= 1e22 * tolerance:
-            raise DivergenceError(step, "Lower the step size, or use LSTD, which finds the same solution directly.")
-        weights = weights + move(step, direction)
-    raise InputError(f"It did not settle in {_MOST_STEPS:,} steps. LSTD finds the same solution directly.")
+    with np.errstate(over="ignore", invalid="ignore"):
+        for step, gain in enumerate(gains):
+            direction = offset - matrix @ weights
+            size = np.linalg.norm(basis.T @ direction)
+            if size <= tolerance:
+                return weights
+            if not size <= 1e22 * tolerance:
+                raise DivergenceError(step, "Lower the step size, or use LSTD, which finds the same solution directly.")
+            weights = weights + gain.dot(direction)
+    raise InputError("The weights did not settle. LSTD finds the same solution directly.")

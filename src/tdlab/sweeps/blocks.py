@@ -22,7 +22,7 @@ from tdlab.transitions import Transitions
 _NUMBERS_PER_CHUNK = 1 << 16
 _WIDEST_BLOCK = 1024
 _UPDATES_PER_BLOCK = 1 << 25
-_FEWEST_JOBS = 32
+_FEWEST_JOBS = 8
 
 
 class Schedule(NamedTuple):

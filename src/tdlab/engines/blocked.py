@@ -1,0 +1,179 @@
+"""The blocked engine: many predictions from one stream, by matrix products over blocks of steps.
+
+Where a rule moves w by δ times a direction D that doesn't depend on the weights, predictions with the same discounts
+and ratios share their directions. Within a block, w is its starting value plus Σ δ_s D_s, so
+
+    δ_t = R_t + Δ_t·w + Σ_(s<t) (Δ_t·D_s) δ_s        with Δ = γ'x' - x
+
+which is one small triangular system for them all. The rest is two matrix products, done here in registers: BLAS
+is half as fast on blocks this thin, and its threads stall on a busy machine. Predictions that share too
+little, and other rules, run on the dense engine's own loop.
+"""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+
+from tdlab.arrays import Floats, Integers
+from tdlab.compiling import inlined, read_only, variant
+from tdlab.engines.dense import DenseEngine
+from tdlab.engines.plan import (
+    ROWS_TYPE,
+    SCALE,
+    SETTINGS_TYPE,
+    Plan,
+    Row,
+    Settings,
+    Tally,
+    read_row,
+    read_tally,
+    write_fields,
+)
+from tdlab.engines.scalars import GROWTH_LIMIT, continuation, scalar_step
+from tdlab.engines.simd import PACK_BYTES, aligned_zeros, load, store, zeros
+from tdlab.rules import Dots
+from tdlab.transitions import Transitions
+
+_FEWEST_ROWS, _FEWEST_PREDICTIONS = 24, 16
+# Six steps of four packs of predictions fill 24 of a processor's 32 vector registers.
+_STEPS, _SLAB_BYTES = 6, 4 * PACK_BYTES
+
+
+class BlockedEngine(DenseEngine):
+    def learn(self, data: Transitions, rows: tuple[Any, ...]) -> bool:
+        pair, left = self._features(data), np.ones(len(self.tally), bool)
+        if self.plan.rule.proportional and not self.plan.averaged and len(data) >= _FEWEST_ROWS:
+            for group in self._groups(rows):
+                if len(group) >= _FEWEST_PREDICTIONS:
+                    left[group] = not self._learn_together(group, rows, *pair)
+        return not left.any() or self._learn_each(np.flatnonzero(left), rows, *pair)
+
+    def _groups(self, rows: tuple[Any, ...]) -> list[Integers]:
+        """Predictions whose rows, rewards aside, and whose traces are alike."""
+        varying = [array[: 1 if array.strides[0] == 0 else None].T for array in rows[1:] if array.ndim == 2]
+        traces = [self._get("trace", slice(None))] if self.plan.traced else []
+        groups = defaultdict(list)
+        for k, key in enumerate(np.hstack([np.delete(self.tally, SCALE, axis=1), *varying, *traces])):
+            groups[key.tobytes()].append(k)
+        return [np.array(group, np.uintp) for group in groups.values()]
+
+    def _learn_together(self, group: Integers, rows: tuple[Any, ...], features: Floats, next_features: Floats) -> bool:
+        """If that goes out of bounds nothing is changed, and the dense loop will find the step at which it does."""
+        size, lanes, count = self.feature_count, _SLAB_BYTES // self.dtype.itemsize, len(group)
+        slabs = -(-count // lanes)
+        weights = aligned_zeros((slabs, size, lanes), self.dtype)
+        weights[:] = np.resize(self._get("weights", group), (slabs, lanes, size)).transpose(0, 2, 1)
+        trace = self._get("trace", group[:1])[0] if self.plan.traced else np.zeros(size, self.dtype)
+        tally, scales = self.tally[group[0]].copy(), self.tally[group, SCALE]
+        errors = aligned_zeros((_STEPS, slabs * lanes), self.dtype)
+        work = (*aligned_zeros((2, _STEPS, size), self.dtype), np.zeros((_STEPS, _STEPS), self.dtype), errors)
+        shared = tuple(array if array.ndim == 1 else array[:, group[0]] for array in rows)
+        inputs = (self.settings, group, rows[0], shared, features, next_features)
+        _kernel(self.plan, self.dtype)(weights, trace, tally, scales, work, *inputs)
+        learnt = weights.transpose(0, 2, 1).reshape(-1, size)[:count]
+        with np.errstate(over="ignore", invalid="ignore"):
+            largest = np.maximum(np.abs(errors[:, :count]).max(axis=0), np.abs(np.einsum("kd,d", learnt, features[-1])))
+        if not (largest <= GROWTH_LIMIT * scales).all():
+            return False
+        self._put("weights", group, learnt)
+        if self.plan.traced:
+            self._put("trace", group, trace[None])
+        self.tally[group], self.tally[group, SCALE] = tally, scales
+        return True
+
+
+@inlined
+def _six(rows: Any, first: int, zero: Any) -> Any:
+    top = load(rows, (0, first), zero), load(rows, (1, first), zero), load(rows, (2, first), zero)
+    return (*top, load(rows, (3, first), zero), load(rows, (4, first), zero), load(rows, (5, first), zero))
+
+
+@inlined
+def _plus_three(sums: Any, factors: Any, pack: Any) -> Any:
+    return sums[0] + factors[0] * pack, sums[1] + factors[1] * pack, sums[2] + factors[2] * pack
+
+
+@inlined
+def _take_block(weights: Any, work: Any, first: int, zero: Any) -> None:
+    """Six steps for one slab of predictions. `errors` goes in as R and comes out as δ."""
+    directions, changes, gram, errors = work
+    sums = _six(errors, first, zero)
+    for i in range(len(weights)):
+        w, by = load(weights, (i, 0), zero), changes[:, i]
+        sums = _plus_three(sums[:3], by[:3], w) + _plus_three(sums[3:], by[3:], w)
+    for t, error in enumerate(sums):
+        for earlier in range(t):
+            error = error + gram[t, earlier] * load(errors, (earlier, first), zero)
+        store(errors, (t, first), error)
+    delta = _six(errors, first, zero)
+    for i in range(len(weights)):
+        w, by = load(weights, (i, 0), zero), directions[:, i]
+        w = w + by[0] * delta[0] + by[1] * delta[1] + by[2] * delta[2]
+        store(weights, (i, 0), w + by[3] * delta[3] + by[4] * delta[4] + by[5] * delta[5])
+
+
+@functools.cache
+def _kernel(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., None]:
+    advance, real, lanes = scalar_step(plan), dtype.type, _SLAB_BYTES // dtype.itemsize
+
+    @inlined
+    def prepare(
+        work: Any, t: int, trace: Any, tally: Tally, settings: Settings, row: Row, x: Any, next_x: Any
+    ) -> Tally:
+        """Fill in step t's Δ, its D, which is the rule's move when δ is 1, and Δ's products with earlier Ds."""
+        direction, difference, gram = work[0][t], work[1][t], work[2]
+        discount, x_x, change_change = real(continuation(row)), real(0), real(0)
+        for i in range(len(x)):
+            difference[i] = entry = discount * next_x[i] - x[i]
+            x_x, change_change = x_x + x[i] * x[i], change_change + entry * entry
+        dot = Dots(0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, np.float64(x_x), np.float64(change_change))
+        change, tally = advance(Row(1.0, *row[1:]), dot, tally, settings)
+        decay, gain = real(change.z_decay), real(change.z_gain)
+        along_z, along_x, along_next = real(change.w.z), real(change.w.x), real(change.w.next_x)
+        for i in range(len(x)):
+            trace[i] = z = decay * trace[i] + gain * x[i]
+            direction[i] = along_z * z + along_x * x[i] + along_next * next_x[i]
+        for earlier in range(t):
+            product = real(0)
+            for i in range(len(x)):
+                product += difference[i] * work[0][earlier, i]
+            gram[t, earlier] = product
+        return tally
+
+    def learn(
+        weights: Any,
+        trace: Any,
+        saved: Any,
+        scales: Any,
+        work: Any,
+        settings: Settings,
+        group: Any,
+        rewards: Any,
+        rows: Any,
+        features: Any,
+        next_features: Any,
+    ) -> None:
+        tally, errors = read_tally(saved), work[3]
+        for start in range(0, len(features), _STEPS):
+            errors[:, len(group) :] = 0
+            for t in range(_STEPS):
+                at = start + t
+                if at >= len(features):
+                    work[0][t], work[1][t], work[2][t], errors[t] = 0, 0, 0, 0
+                    continue
+                tally = prepare(work, t, trace, tally, settings, read_row(rows, at), features[at], next_features[at])
+                for k in range(len(group)):
+                    errors[t, k] = reward = rewards[at, group[k]]
+                    scales[k] = max(scales[k], abs(reward))
+            for slab in range(len(weights)):
+                _take_block(weights[slab], work, slab * lanes, zeros(weights, lanes))
+        write_fields(saved, tally)
+
+    number, vector, matrix = numba.from_dtype(dtype), numba.float64[::1], read_only(dtype, 2, "C")
+    state = (number[:, :, ::1], number[::1], vector, vector, numba.types.UniTuple(number[:, ::1], 4))
+    inputs = (SETTINGS_TYPE, read_only(np.uintp, 1, "C"), read_only(np.float64, 2), ROWS_TYPE, matrix, matrix)
+    return variant(learn, (*state, *inputs), plan.identity)
