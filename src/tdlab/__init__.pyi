@@ -6,6 +6,7 @@ from .errors import DivergenceError as DivergenceError
 from .errors import InputError as InputError
 from .evaluation import Evaluation as Evaluation
 from .evaluation import evaluate as evaluate
+from .fitting import MappedLearner as MappedLearner
 from .fitting import ValueModel as ValueModel
 from .fitting import fit as fit
 from .learners import ABTD as ABTD
@@ -32,6 +33,7 @@ from .learners import Relative as Relative
 from .learners import ResidualGradient as ResidualGradient
 from .learners import RuleLearner as RuleLearner
 from .learners import SecondaryLearner as SecondaryLearner
+from .learners import SwiftTD as SwiftTD
 from .learners import TraceLearner as TraceLearner
 from .learners import TreeBackup as TreeBackup
 from .learners import TrueOnlineTD as TrueOnlineTD
@@ -39,6 +41,7 @@ from .learners import VTrace as VTrace
 from .learners import two_time_scales as two_time_scales
 from .loading import load as load
 from .logs import read_log as read_log
+from .streams import Stream as Stream
 from .sweeps import Sweep as Sweep
 from .sweeps import sweep as sweep
 from .tasks import Task as Task

@@ -6,10 +6,13 @@ from tdlab.archive import open_archive
 from tdlab.files import PathLike
 from tdlab.fitting.model import ValueModel
 from tdlab.learners.registry import method_named
+from tdlab.streams import Stream
+
+_KINDS: dict[str, Any] = {kind.kind: kind for kind in (ValueModel, Stream)}
 
 
 def load(path: PathLike) -> Any:
-    """The learner that `save` wrote, ready to carry on, or the `ValueModel` that `tdlab fit` wrote."""
+    """The learner or `Stream` that `save` wrote, ready to carry on, or the `ValueModel` that `tdlab fit` wrote."""
     with open_archive(path) as (description, arrays):
-        kind: Any = ValueModel if description["kind"] == ValueModel.kind else method_named(description["method"])
+        kind = _KINDS.get(description["kind"]) or method_named(description["method"])
         return kind.from_archive(description, arrays)

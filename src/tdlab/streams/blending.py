@@ -1,0 +1,48 @@
+"""The guard: the mixture of last reading, moving average and regression that has had the least realised error.
+
+Each is given as a change from the last reading, so the mixture is a least-squares fit of two shares in a triangle.
+"""
+
+from tdlab.compiling import inlined
+from tdlab.streams.records import Record, record
+
+AVERAGE, LEARNT = 0, 1
+BLEND = record(squares=3, trace=2, moments=2, shares=2)
+
+
+@inlined
+def credit_blend(blend: Record, move: float, discount: float) -> None:
+    for i in range(2):
+        blend.moments[i] += blend.trace[i] * move
+        blend.trace[i] *= discount
+
+
+@inlined
+def open_blend(blend: Record, average: float, learnt: float, weight: float) -> None:
+    blend.trace[AVERAGE] += weight * average
+    blend.trace[LEARNT] += weight * learnt
+    blend.squares[0] += weight * average * average
+    blend.squares[1] += weight * average * learnt
+    blend.squares[2] += weight * learnt * learnt
+
+
+@inlined
+def choose_shares(blend: Record, bootstrap: float) -> None:
+    """The least error lies inside the triangle or, failing that, on the best of its three sides."""
+    aa, al, ll = blend.squares[0], blend.squares[1], blend.squares[2]
+    a = blend.moments[AVERAGE] + blend.trace[AVERAGE] * bootstrap
+    b = blend.moments[LEARNT] + blend.trace[LEARNT] * bootstrap
+    determinant = aa * ll - al * al
+    inside = ((a * ll - b * al) / determinant, (b * aa - a * al) / determinant)
+    between = _share(b - a + aa - al, aa - 2 * al + ll)
+    least = 0.0
+    blend.shares[AVERAGE] = blend.shares[LEARNT] = 0.0
+    for p, q in ((_share(a, aa), 0.0), (0.0, _share(b, ll)), (1 - between, between), inside):
+        error = p * (p * aa + 2 * q * al - 2 * a) + q * (q * ll - 2 * b)
+        if p >= 0 and q >= 0 and p + q <= 1 + 1e-12 and error < least:
+            least, blend.shares[AVERAGE], blend.shares[LEARNT] = error, p, q
+
+
+@inlined
+def _share(moment: float, square: float) -> float:
+    return min(max(moment / square, 0.0), 1.0) if square > 0 else 0.0

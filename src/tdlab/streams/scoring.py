@@ -1,0 +1,119 @@
+"""Errors against the realised return: online in flat memory, or afterwards from the whole record."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tdlab import checks
+from tdlab.arrays import Floats
+from tdlab.compiling import inlined, kernel
+from tdlab.streams.horizons import as_seconds, discounts, intervals, parse_horizons
+from tdlab.streams.inputs import flushed, gap_after
+from tdlab.streams.records import Record, record
+from tdlab.streams.screening import is_reading
+
+_UNSEEN = 0.01
+"""A return is complete once no more than this share of it is still to come."""
+_FORECASTS = 3
+# An open error is e + g·(the discounted change to come), so a cohort of them needs only Σe², Σeg and Σg².
+_COHORT = record("count", "reach", squares=_FORECASTS, products=_FORECASTS)
+TALLY = record("count", "gap", "unseen", totals=_FORECASTS, young=_COHORT, waiting=_COHORT)
+
+
+@dataclass(frozen=True)
+class Score:
+    """Root mean squared errors against `count` realised returns. They are None while there is no such return."""
+
+    signal: str
+    horizon: str
+    count: int
+    prediction: float | None
+    last_reading: float | None
+    moving_average: float | None
+
+    @property
+    def column(self) -> str:
+        return f"{self.signal}@{self.horizon}"
+
+    @property
+    def ratio(self) -> float | None:
+        """The prediction's error over the better baseline's, or None where that has none."""
+        better = min(self.last_reading or 0.0, self.moving_average or 0.0)
+        return self.prediction / better if better and self.prediction is not None else None
+
+
+def score_of(tally: Record, signal: str, horizon: str) -> Score:
+    count = int(tally["count"])
+    errors = (math.sqrt(max(total, 0.0) / count) if count else None for total in tally["totals"])
+    return Score(signal, horizon, count, *errors)
+
+
+@inlined
+def tally_jump(tally: Record, jump: float, discount: float, scale: float) -> None:
+    """Carry the open errors over a change in the reading, and count the waiting cohort once it is complete."""
+    tally.gap = gap_after(tally.gap, jump, discount, scale)
+    young, waiting = tally.young, tally.waiting
+    _carry(young, jump, discount)
+    _carry(waiting, jump, discount)
+    tally.unseen *= discount
+    if tally.unseen <= _UNSEEN:
+        tally.count += waiting.count
+        for i in range(_FORECASTS):
+            tally.totals[i] += waiting.squares[i]
+            waiting.squares[i], waiting.products[i] = young.squares[i], young.products[i]
+            young.squares[i] = young.products[i] = 0.0
+        waiting.count, waiting.reach = young.count, young.reach
+        young.count = young.reach = 0.0
+        tally.unseen = 1.0
+
+
+@inlined
+def tally_prediction(tally: Record, lead: float) -> None:
+    """Open the errors of a prediction that is `lead` above the last reading, and of the two baselines."""
+    young = tally.young
+    young.count += 1
+    young.reach += 1
+    for i, error in enumerate((-lead, 0.0, tally.gap)):
+        young.squares[i] += error * error
+        young.products[i] += error
+
+
+@inlined
+def _carry(cohort: Record, jump: float, discount: float) -> None:
+    for i in range(_FORECASTS):
+        product = cohort.products[i]
+        cohort.squares[i] += jump * (2 * product + jump * cohort.reach)
+        cohort.products[i] = discount * (product + jump * cohort.reach)
+    cohort.reach *= discount * discount
+
+
+def realised_returns(values: Any, times: Any, horizons: Any) -> Floats:
+    """What each prediction aimed at, of shape (rows, signals, horizons), from `values` of shape (rows, signals).
+
+    A missing reading counts as the one before. The return is NaN before a signal's first reading, and at the end,
+    where more than 1% of it is still to come. `times` may be None if all horizons count rows.
+    """
+    readings, parsed = checks.float_array("values", values), parse_horizons(horizons)
+    readings = np.array(readings[:, None] if readings.ndim == 1 else readings, np.float64, order="C")
+    elapsed = intervals(None if times is None else as_seconds(times), len(readings), parsed)
+    return _returns(readings, discounts(elapsed, parsed))
+
+
+@kernel
+def _returns(held: Floats, gammas: Floats) -> Floats:
+    rows, signals = held.shape
+    returns = np.full((rows, signals, gammas.shape[1]), np.nan)
+    for s in range(signals):
+        for t in range(rows):
+            if not is_reading(held[t, s]):
+                held[t, s] = held[t - 1, s] if t else np.nan
+        for k in range(gammas.shape[1]):
+            change, unseen = 0.0, 1.0
+            for t in range(rows - 2, -1, -1):
+                change = held[t + 1, s] - held[t, s] + gammas[t + 1, k] * change
+                unseen = flushed(unseen * gammas[t + 1, k], 1.0)
+                if unseen <= _UNSEEN:
+                    returns[t, s, k] = held[t, s] + change
+    return returns
