@@ -11,6 +11,7 @@ from tdlab.cli.evaluate import evaluate
 from tdlab.cli.fit import fit, predict
 from tdlab.cli.output import say
 from tdlab.cli.reproduce import reproduce
+from tdlab.cli.stream import stream
 from tdlab.cli.sweep import sweep
 from tdlab.errors import DivergenceError, InputError
 
@@ -24,6 +25,7 @@ app = App(
 app.command(evaluate)
 app.command(fit)
 app.command(predict)
+app.command(stream)
 app.command(analyze)
 app.command(reproduce)
 app.command(sweep)

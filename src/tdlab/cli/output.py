@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TextIO
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
@@ -23,7 +23,9 @@ def print_json(report: Mapping[str, Any]) -> None:
     print(json.dumps(report, allow_nan=False, default=lambda array: array.tolist()))
 
 
-def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), title: str = "") -> None:
+def print_table(
+    rows: Iterable[Sequence[object]], header: Sequence[str] = (), title: str = "", file: TextIO | None = None
+) -> None:
     """Print aligned columns; floats get five significant digits."""
     from rich.console import Console
     from rich.table import Table
@@ -34,18 +36,19 @@ def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), ti
         table.add_column(plain(name), overflow="fold")
     for row in cells:
         table.add_row(*row)
-    console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 120)
+    file = file or sys.stdout
+    console = Console(file=file, markup=False, emoji=False, highlight=False, width=None if file.isatty() else 120)
     if title:
         console.print(plain(title), style="bold")
     console.print(table)
 
 
 @contextmanager
-def progress_bar(description: str) -> Iterator[Callable[[float], None]]:
+def progress_bar(description: str, shown: bool = True) -> Iterator[Callable[[float], None]]:
     """Yield a function that takes the fraction done. The bar shows on a terminal only, and clears itself."""
     from rich.console import Console
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+    with Progress(console=Console(stderr=True), transient=True, disable=not (shown and sys.stderr.isatty())) as bar:
         task = bar.add_task(description, total=1.0)
         yield lambda done: bar.update(task, completed=done)

@@ -10,6 +10,14 @@ from tdlab.logs.sources import Source
 _NO_NUMBER = "('', 'na', 'n/a', '#n/a', '<na>', 'nan', 'null', 'none')"
 _DATES = ["%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%d/%b/%Y", "%b/%d/%Y", "%d/%B/%Y", "%B/%d/%Y"]
 _CLOCKS = ["", "/%H/%M", "/%H/%M/%S", "/%H/%M/%S/%f", "/%I/%M/%p", "/%I/%M/%S/%p"]
+_DATE_MARKS = "[-/.,: ]+"
+
+NOT_A_TIME = "is not a time like the others. Use numbers or dates (2024-03-31), or --time-format."
+
+
+def not_a_number(decimal: str) -> str:
+    other_mark = "," if decimal == "." else "."
+    return f'is not a plain number. Remove any unit or thousands mark, or give --decimal "{other_mark}" or --missing.'
 
 
 def canonical(text: str, decimal: str = ".") -> str:
@@ -31,6 +39,12 @@ def split_label(label: str, parts: int) -> list[str]:
     if parts < 2:
         return [label] * parts
     return [re.sub(r"\\(.)", r"\1", part) for part in re.findall(r"(?:\\.|[^|])+", label, re.DOTALL)]
+
+
+def _dated(text: str, date: str) -> str:
+    """SQL for the microseconds that `text` spells as one of `_DATES`, with any marks and any time of day."""
+    formats = [day + clock for day in (date.replace("%Y", "%y"), date) for clock in _CLOCKS]
+    return f"epoch_us(try_strptime(regexp_replace({text}, '{_DATE_MARKS}', '/', 'g'), {formats}))"
 
 
 class Cells:
@@ -81,15 +95,18 @@ class Cells:
     def number(self, at: int) -> str:
         if self.is_number(at) or self._source.types[at] == "BOOLEAN":
             return self._unless_missing(at, f"c{at}::DOUBLE")
-        other_mark = "," if self.decimal == "." else "."
-        problem = (
-            f'is not a plain number. Remove any unit or thousands mark, or give --decimal "{other_mark}" or --missing.'
-        )
+        return self._unless_missing(at, self._spelled_number(at, self._refuse(at, not_a_number(self.decimal))))
+
+    def try_number(self, at: int) -> str:
+        """For a column of text: NaN where the number is missing, and NULL where the cell is no number."""
+        return self._unless_missing(at, self._spelled_number(at, "NULL"), "'nan'::DOUBLE")
+
+    def _spelled_number(self, at: int, otherwise: str) -> str:
         text = f"lower({self._text(at)})"
         spelled = f"""CASE WHEN c{at} IS NULL OR {text} IN {_NO_NUMBER} THEN 'nan'::DOUBLE
             WHEN {text} IN ('true', 'false') THEN ({text} = 'true')::DOUBLE
-            ELSE coalesce({self._typeset(at)}, {self._refuse(at, problem)}) END"""
-        return self._unless_missing(at, f"coalesce({self._parsed(at)}, {spelled})")
+            ELSE coalesce({self._typeset(at)}, {otherwise}) END"""
+        return f"coalesce({self._parsed(at)}, {spelled})"
 
     def flag(self, at: int) -> str:
         """A blank flag is not set."""
@@ -101,6 +118,11 @@ class Cells:
 
     def time(self, at: int) -> tuple[str, bool]:
         """A number that orders the rows, and whether the column holds numbers rather than dates."""
+        time, counts = self.try_time(at, order_only=True)
+        return f"if(isfinite({time}), {time}, {self._refuse(at, NOT_A_TIME)})", counts
+
+    def try_time(self, at: int, order_only: bool = False) -> tuple[str, bool]:
+        """As `time`, but NULL where the cell is none. Dates are microseconds unless their type is finer."""
         kind, text = self._source.types[at], self._text(at)
         counts = self.is_number(at)
         if counts:
@@ -109,12 +131,13 @@ class Cells:
             time = f"epoch_ns(c{at})" if kind == "TIMESTAMP_NS" else f"epoch_us(c{at})"
         elif self._time_format:
             time = f"epoch_us(try_strptime({text}, {self._database.bind(self._time_format)}))"
+            if (date := re.sub(_DATE_MARKS, "/", self._time_format)) in _DATES:
+                time = f"coalesce({_dated(text, date)}, {time})"
         else:
-            time, counts = self._spelled_time(at)
-        problem = "is not a time like the others. Use numbers or dates (2024-03-31), or --time-format."
-        return f"if(isfinite({time}), {time}, {self._refuse(at, problem)})", counts
+            time, counts = self._spelled_time(at, order_only)
+        return time, counts
 
-    def _spelled_time(self, at: int) -> tuple[str, bool]:
+    def _spelled_time(self, at: int, order_only: bool) -> tuple[str, bool]:
         text = self._text(at)
         sample = f"SELECT {text}, {self._parsed(at)} FROM ({self._source.query}) LIMIT 1"
         first, number = next(iter(self._database.run(sample)), ("", 0))
@@ -125,28 +148,25 @@ class Cells:
             return f"epoch_us(try_cast({text} AS TIMESTAMPTZ))", False
         if re.fullmatch(r"\d+:\d\d[:.\d]*", first):
             return f"epoch_us(try_cast({text} AS INTERVAL))", False
-        return self._local_date(at), False
+        return self._local_date(at, order_only), False
 
-    def _local_date(self, at: int) -> str:
-        """The reading that fits most dates. Where several fit, they must agree on the order."""
-        parts = "regexp_replace({}, '[-/.,: ]+', '/', 'g')".format
-        readings = [
-            f"epoch_us(try_strptime({parts('date')}, {[day + clock for day in days for clock in _CLOCKS]}))"
-            for days in ((date.replace("%Y", "%y"), date) for date in _DATES)
-        ]
+    def _local_date(self, at: int, order_only: bool) -> str:
+        """The reading that fits most dates. Several may fit if only the order matters, and they agree on it."""
+        readings = [_dated("date", date) for date in _DATES]
         dates = f"SELECT DISTINCT {self._text(at)} AS date FROM ({self._source.query})"
         fits = ", ".join(f"(count({time}), hash(list(date ORDER BY {time}, date)))" for time in readings)
         found = self._database.run(f"SELECT {fits} FROM ({dates})")[0]
         most = max(count for count, _ in found)
         # A year-first reading of 01/02/24 is too rare to make it ambiguous.
         orders = {order for kind, (count, order) in zip(_DATES, found, strict=True) if count == most and kind[1] != "Y"}
-        if most and len(orders) > 1:
+        day_or_month_first = found[0][0] == found[1][0] == most
+        if most and (len(orders) > 1 or (day_or_month_first and not order_only)):
             raise InputError(
                 f"{self._database.name}, column {self._source.names[at]!r}: the dates could be day first or "
                 "month first. Say which, such as --time-format %d/%m/%Y."
             )
-        best = next(time for time, (count, _) in zip(readings, found, strict=True) if count == most)
-        return best.replace(parts("date"), parts(self._text(at)))
+        best = next(date for date, (count, _) in zip(_DATES, found, strict=True) if count == most)
+        return _dated(self._text(at), best)
 
     def _text(self, at: int) -> str:
         return f"trim(c{at}::VARCHAR)"
@@ -174,8 +194,8 @@ class Cells:
     def _label(self, at: int) -> str:
         return self._unless_missing(at, self._spelling(at))
 
-    def _unless_missing(self, at: int, value: str) -> str:
-        return f"if(list_contains({self._missing}, {self._spelling(at)}), NULL, {value})" if self._missing else value
+    def _unless_missing(self, at: int, value: str, blank: str = "NULL") -> str:
+        return f"if(list_contains({self._missing}, {self._spelling(at)}), {blank}, {value})" if self._missing else value
 
     def _refuse(self, at: int, problem: str) -> str:
         cell = f"coalesce('''' || left({self._text(at)}, 60) || '''', 'a blank')"

@@ -4,9 +4,11 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 from tdlab.errors import InputError
 
+SAMPLE_LINES = 100
 SPACED_CELL = r'"[^"]*"|\S+'
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _VALUE = re.compile(r"[-+]?[.,]?\d[-+\d.,:/ eTZ]*|true|false|nan?", re.IGNORECASE)
@@ -46,16 +48,31 @@ def find_dialect(lines: list[str], separator: str | None, header: bool | None) -
         header = first[:1] == [""] or not all(_VALUE.fullmatch(cell) for cell in first if cell)
     filled = min(len(first), max(map(_span, body)))
     names = first[:filled] if header else [""] * filled
-    return Dialect(separator, top if header else top - 1, len(first), names, _find_decimal(body, separator))
+    return Dialect(separator, top if header else top - 1, len(first), names, find_decimal(body, separator))
+
+
+def check_decimal(decimal: str | None) -> None:
+    if decimal not in (None, ".", ","):
+        raise InputError(f"The decimal mark is {decimal!r}, but it must be '.' or ','.")
+
+
+def shows_data(lines: list[str], dialect: Dialect) -> bool:
+    """Whether `lines` reach past the title and header, to a row with a number or a date."""
+    rows = split_rows(lines[dialect.skip :], dialect.separator)
+    return any(_VALUE.fullmatch(cell.strip()) for cells in rows for cell in cells)
+
+
+def split_rows(lines: list[str], separator: str, strict: bool = False) -> Any:
+    """An iterator over the cells of each row. If `strict`, a quote left open raises `csv.Error`."""
+    if separator == " ":
+        return ([cell.strip('"') for cell in re.findall(SPACED_CELL, line)] for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
 def _split(lines: list[str], separator: str) -> dict[int, list[str]]:
     """The cells of each row, by the number of the line on which it ends."""
-    if separator == " ":
-        rows = ([cell.strip('"') for cell in re.findall(SPACED_CELL, line)] for line in lines)
-        return dict(enumerate(rows, 1))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return {reader.line_num: cells for cells in reader}  # noqa: B035
+    rows = split_rows(lines, separator)
+    return dict(enumerate(rows, 1)) if separator == " " else {rows.line_num: cells for cells in rows}  # noqa: B035
 
 
 def _find_separator(lines: list[str]) -> str:
@@ -74,7 +91,7 @@ def _find_separator(lines: list[str]) -> str:
     return best if agreement(best) else ","
 
 
-def _find_decimal(rows: list[list[str]], separator: str) -> str:
+def find_decimal(rows: list[list[str]], separator: str) -> str:
     """A comma only if some number's comma can't be marking thousands, and every number's point can."""
 
     def is_decimal(mark: str) -> bool:

@@ -18,9 +18,8 @@ from tdlab.errors import InputError
 from tdlab.logs import limits
 from tdlab.logs.database import NOT_UTF8, Database, refuse
 from tdlab.logs.datasets import Chunk, find_dataset, joined
-from tdlab.logs.dialect import SPACED_CELL, Dialect, find_dialect
+from tdlab.logs.dialect import SAMPLE_LINES, SPACED_CELL, Dialect, find_dialect
 
-_SAMPLE_LINES = 100
 _PARQUET = {".parquet", ".pq", ".parq"}
 _JSON = {".jsonl", ".ndjson", ".json"}
 _SPREADSHEETS = {".xlsx", ".xls", ".ods"}
@@ -191,7 +190,7 @@ def _frame(database: Database, frame: Any) -> Source:
 
 def _text(database: Database, file: Path, separator: str | None, header: bool | None) -> Source:
     with file.open(encoding="utf-8") as text:
-        lines = list(itertools.islice(text, _SAMPLE_LINES))
+        lines = list(itertools.islice(text, SAMPLE_LINES))
     if any("\0" in line for line in lines):
         raise UnicodeError
     if not any(line.strip(",; \t\n") for line in lines):

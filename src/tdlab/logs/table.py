@@ -14,6 +14,7 @@ from tdlab.files import PathLike
 from tdlab.logs import limits
 from tdlab.logs.cells import Cells
 from tdlab.logs.database import Columns, Database
+from tdlab.logs.dialect import check_decimal
 from tdlab.logs.nesting import opened_out
 from tdlab.logs.sources import Source, open_source, source_name
 from tdlab.logs.writing import write_with_column
@@ -43,8 +44,7 @@ def read_table(
         header: Whether a row names the columns. Without one they are column1, column2 and so on.
         time_format: How dates are spelled, such as "%d/%m/%Y", where the dates themselves don't show it.
     """
-    if decimal not in (None, ".", ","):
-        raise InputError(f"The decimal mark is {decimal!r}, but it must be '.' or ','.")
+    check_decimal(decimal)
     markers = [missing] if isinstance(missing, str | int | float) else missing
     database = Database(source_name(source))
     stored = open_source(database, source, separator, encoding, header)

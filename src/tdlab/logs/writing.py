@@ -17,16 +17,21 @@ from tdlab.files import PathLike, replacing
 from tdlab.logs.database import Database
 from tdlab.logs.sources import Source
 
-_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = r"^(\s*[-=+@]|[\t\r])"
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+
+
+def as_text(cell: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
+    return f"'{cell}" if re.match(_FORMULA, cell) and not re.fullmatch(_NUMBER, cell) else cell
 
 
 def write_with_column(
     database: Database, source: Source, decimal: str, name: str, values: ArrayLike, path: PathLike | None
 ) -> None:
     suffix = ".csv" if path is None else Path(path).suffix.lower()
-    if suffix not in (*_SEPARATORS, ".parquet"):
+    if suffix not in (*SEPARATORS, ".parquet"):
         raise InputError(f"Can't tell which format {path} should have. End it in .csv, .tsv or .parquet.")
     rows = _joined(database, source, decimal, values)
     if path is None:
@@ -39,7 +44,7 @@ def write_with_column(
             _write_parquet(database, source, rows, name, draft)
         else:
             with draft.open("w", encoding="utf-8", newline="") as file:
-                _write_text(database, source, rows, name, _SEPARATORS[suffix], file)
+                _write_text(database, source, rows, name, SEPARATORS[suffix], file)
 
 
 def _joined(database: Database, source: Source, decimal: str, values: ArrayLike) -> str:
@@ -59,7 +64,7 @@ def _joined(database: Database, source: Source, decimal: str, values: ArrayLike)
 
 
 def _write_text(database: Database, source: Source, rows: str, name: str, separator: str, file: IO[str]) -> None:
-    """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
+    """The cells are escaped as `as_text` would, but in the database."""
     cells = "".join(
         f"""if(regexp_matches({cell}, '{_FORMULA}') AND NOT regexp_full_match(trim({cell}), '{_NUMBER}'),
             '''' || {cell}, {cell}), """
@@ -68,10 +73,7 @@ def _write_text(database: Database, source: Source, rows: str, name: str, separa
     body = database.folder / "body.csv"
     database.run(f"COPY (SELECT {cells} added FROM ({rows})) TO ? (HEADER false, DELIMITER '{separator}')", str(body))
     # DuckDB would rename a column that has no name, or one that differs from another only by case.
-    csv.writer(file, delimiter=separator, lineterminator="\n").writerow(
-        f"'{cell}" if re.match(_FORMULA, cell) and not re.fullmatch(_NUMBER, cell) else cell
-        for cell in [*source.names, name]
-    )
+    csv.writer(file, delimiter=separator, lineterminator="\n").writerow(map(as_text, [*source.names, name]))
     with body.open(encoding="utf-8", newline="") as text:
         shutil.copyfileobj(text, file)
 

@@ -1,0 +1,149 @@
+"""`tdlab stream`."""
+
+import math
+import statistics
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TextIO
+
+from cyclopts import Parameter
+
+from tdlab.cli.options import TableOptions
+from tdlab.cli.output import print_json, print_table, progress_bar, say
+from tdlab.errors import InputError
+from tdlab.files import require_writable
+
+if TYPE_CHECKING:
+    from tdlab.streams import Stream
+
+
+def stream(
+    file: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    /,
+    *,
+    horizons: str,
+    time: str | None = None,
+    time_unit: Literal["ns", "us", "ms", "s", "min", "h", "d"] | None = None,
+    signals: str | None = None,
+    out: Path | None = None,
+    surprise: bool = False,
+    plot: Path | None = None,
+    json: bool = False,
+    checkpoint: Path | None = None,
+    checkpoint_every: float = 5.0,
+    spelling: TableOptions = TableOptions(),
+) -> None:
+    """Predict every signal at several horizons, learning row by row.
+
+    Args:
+        file: A table with one row for each moment, in order, or - for a pipe.
+        horizons: How far ahead to look: numbers of rows, such as 4,16,64, or with --time spans, such as 5min,2h.
+        time: The column of times, or two that give it together, such as Date,Time.
+        time_unit: The unit of a time that is a bare number, unless its name or size shows it.
+        signals: Comma-separated names or globs. Every numeric column if left out.
+        out: A CSV or TSV file for the predictions. They go to standard output if left out, except with --json.
+        surprise: Add a column for each prediction, with its latest error over that error's usual size.
+        plot: Also draw the latest predictions and their returns in this .png, .svg or .pdf file.
+        json: Print one JSON object in place of the closing table.
+        checkpoint: A file in which to save the run as it goes. If it exists, the run resumes from it.
+        checkpoint_every: The seconds between saves.
+    """
+    from tdlab.streams import Stream
+    from tdlab.streams.feeds import Batch, Feed, open_rows
+    from tdlab.streams.horizons import parse_horizons
+    from tdlab.streams.running import Run
+
+    spans = [horizon.name for horizon in parse_horizons(horizons) if horizon.timed]
+    if spans and time is None:
+        raise InputError(f"The horizon {spans[0]} needs each row's time. Name its column with --time.")
+    if not checkpoint_every >= 0:
+        raise InputError(f"--checkpoint-every is {checkpoint_every:g}. Give a number of seconds, 0 or more.")
+    _check_outputs(file, out, plot, checkpoint)
+    layout = spelling.keywords()
+    cells = {name: layout.pop(name) for name in ("missing", "time_format") if name in layout}
+    with open_rows(file, **layout) as rows:
+        feed = Feed(rows, signals=signals, time=time, time_unit=time_unit, **cells)
+        if spans and not feed.timed:
+            raise InputError(
+                f"{feed.name}, column {time!r} holds bare numbers. Give their unit, such as --time-unit s."
+            )
+        run = Run(feed, Stream(feed.signals, horizons), surprise, checkpoint, checkpoint_every)
+        for note in feed.notes:
+            say(note)
+        if checkpoint is not None and checkpoint.exists():
+            from tdlab.loading import load
+
+            run.resume(load(checkpoint))
+            say(f"Resuming after row {run.stream.rows:,}.")
+        if plot is not None:
+            from tdlab.plots import streams as plots
+
+            recent = plots.Recent(run.stream)
+        to_stdout = out is None and not json
+        with progress_bar("Predicting", shown=feed.count is not None and not to_stdout) as progress:
+
+            def watch(batch: Batch, predictions: Any) -> None:
+                progress(run.stream.rows / (feed.count or math.inf))
+                if plot is not None:
+                    recent.add(batch, predictions)
+
+            run.finish(sys.stdout.buffer if to_stdout else out, watch)
+    if json:
+        print_json(_report(run.stream))
+    else:
+        _print_scores(_report(run.stream), sys.stderr if to_stdout else sys.stdout)
+    if plot is not None and recent.count:
+        from tdlab.plots.analysis import save
+
+        save(plots.draw(recent, run.stream, feed), plot)
+        say(f"Wrote {plot}")
+    elif plot is not None:
+        say(f"{plot} was not drawn: there were no new rows.")
+    if run.stopped_by:
+        say(f"Stopped after row {run.stream.rows:,}." + (" The same command resumes it." if checkpoint else ""))
+        raise SystemExit(128 + run.stopped_by)
+
+
+def _check_outputs(file: str, out: Path | None, plot: Path | None, checkpoint: Path | None) -> None:
+    from tdlab.streams.output import separator_for
+
+    outputs = [path for path in (out, plot, checkpoint) if path is not None]
+    for path in outputs:
+        require_writable(path, inputs=["/dev/stdin" if file == "-" else file])
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise InputError("--out, --plot and --checkpoint would overwrite each other. Give each a name of its own.")
+    separator_for(out)
+    if plot is not None:
+        from tdlab.plots.analysis import picture_format
+
+        picture_format(plot)
+
+
+def _report(stream: "Stream") -> dict[str, Any]:
+    scores = stream.scores()
+    ratios = [score.ratio for score in scores if score.ratio]
+    return {
+        "rows": stream.rows,
+        "signals": stream.signals,
+        "horizons": stream.horizons,
+        "mean_ratio": statistics.geometric_mean(ratios) if ratios else None,
+        "worst_ratio": max(ratios, default=None),
+        "scores": [{"column": score.column, **asdict(score), "ratio": score.ratio} for score in scores],
+    }
+
+
+def _print_scores(report: dict[str, Any], file: TextIO) -> None:
+    def cells(score: dict[str, Any]) -> list[object]:
+        errors = ["-" if score[key] is None else score[key] for key in ("prediction", "last_reading", "moving_average")]
+        return [score["signal"], score["horizon"], *errors, "-" if score["ratio"] is None else f"{score['ratio']:.2f}"]
+
+    header = ["signal", "horizon", "prediction", "last reading", "moving average", "ratio"]
+    print_table(
+        map(cells, report["scores"]), header, f"RMSE against the realised return, {report['rows']:,} rows", file
+    )
+    if report["mean_ratio"]:
+        figures = f"geometric mean {report['mean_ratio']:.2f}, worst {report['worst_ratio']:.2f}"
+        print(f"Ratio to the better baseline: {figures}. Below 1 is a gain.", file=file)
+    if not all(score["count"] for score in report["scores"]):
+        print("A prediction is scored only after readings for about ten times its horizon.", file=file)
