@@ -3,12 +3,13 @@
 from typing import Any
 
 from tdlab.archive import open_archive
+from tdlab.features import FeatureMap
 from tdlab.files import PathLike
-from tdlab.fitting.model import ValueModel
+from tdlab.fitting import MappedLearner, ValueModel
 from tdlab.learners.registry import method_named
 from tdlab.streams import Stream
 
-_KINDS: dict[str, Any] = {kind.kind: kind for kind in (ValueModel, Stream)}
+_KINDS: dict[str, Any] = {kind.kind: kind for kind in (FeatureMap, MappedLearner, ValueModel, Stream)}
 
 
 def load(path: PathLike) -> Any:

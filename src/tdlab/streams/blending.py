@@ -18,20 +18,24 @@ def credit_blend(blend: Record, move: float, discount: float) -> None:
 
 
 @inlined
-def open_blend(blend: Record, average: float, learnt: float, weight: float) -> None:
-    blend.trace[AVERAGE] += weight * average
-    blend.trace[LEARNT] += weight * learnt
-    blend.squares[0] += weight * average * average
-    blend.squares[1] += weight * average * learnt
-    blend.squares[2] += weight * learnt * learnt
+def open_blend(blend: Record, average: float, learnt: float) -> None:
+    blend.trace[AVERAGE] += average
+    blend.trace[LEARNT] += learnt
+    blend.squares[0] += average * average
+    blend.squares[1] += average * learnt
+    blend.squares[2] += learnt * learnt
 
 
 @inlined
-def choose_shares(blend: Record, bootstrap: float) -> None:
-    """The least error lies inside the triangle or, failing that, on the best of its three sides."""
-    aa, al, ll = blend.squares[0], blend.squares[1], blend.squares[2]
-    a = blend.moments[AVERAGE] + blend.trace[AVERAGE] * bootstrap
-    b = blend.moments[LEARNT] + blend.trace[LEARNT] * bootstrap
+def choose_shares(blend: Record, bootstrap: float, doubt: float) -> None:
+    """The least error lies inside the triangle or, failing that, on the best of its three sides.
+
+    `doubt` is a ridge on the regression's share, about the size of a gain that luck alone could give it.
+    """
+    unit = 1 / (blend.squares[0] + blend.squares[2])
+    aa, al, ll = blend.squares[0] * unit, blend.squares[1] * unit, (blend.squares[2] + doubt) * unit
+    a = (blend.moments[AVERAGE] + blend.trace[AVERAGE] * bootstrap) * unit
+    b = (blend.moments[LEARNT] + blend.trace[LEARNT] * bootstrap) * unit
     determinant = aa * ll - al * al
     inside = ((a * ll - b * al) / determinant, (b * aa - a * al) / determinant)
     between = _share(b - a + aa - al, aa - 2 * al + ll)
@@ -41,6 +45,11 @@ def choose_shares(blend: Record, bootstrap: float) -> None:
         error = p * (p * aa + 2 * q * al - 2 * a) + q * (q * ll - 2 * b)
         if p >= 0 and q >= 0 and p + q <= 1 + 1e-12 and error < least:
             least, blend.shares[AVERAGE], blend.shares[LEARNT] = error, p, q
+
+
+@inlined
+def mixture(blend: Record, average: float, learnt: float) -> float:
+    return float(blend.shares[AVERAGE] * average + blend.shares[LEARNT] * learnt)
 
 
 @inlined

@@ -24,6 +24,9 @@ FEATURES = _DRIFT + 1
 PERSISTENCE = np.concatenate(([1.0], _TIME_SCALES, np.full(2 * CYCLES + CALENDAR_TERMS, 4.0), [_TIME_SCALES[-1]]))
 """About how many rows each feature keeps its sign for."""
 
+RESPONSE = np.concatenate(([1.0], 1 - 1 / _TIME_SCALES, np.zeros(FEATURES - FIRST_CYCLE)))
+"""What a move of 1 adds to the last move and the gaps."""
+
 INPUTS = record(features=FEATURES, frequencies=CYCLES)
 
 

@@ -6,12 +6,13 @@ import numpy as np
 
 from tdlab.arrays import Floats
 from tdlab.compiling import inlined, kernel
-from tdlab.streams.blending import AVERAGE, BLEND, LEARNT, choose_shares, credit_blend, open_blend
+from tdlab.streams.blending import BLEND, choose_shares, credit_blend, mixture, open_blend
 from tdlab.streams.inputs import (
     CALENDAR_TERMS,
     FEATURES,
     FIRST_CYCLE,
     INPUTS,
+    RESPONSE,
     advance_inputs,
     fill_calendar,
     flushed,
@@ -20,7 +21,7 @@ from tdlab.streams.inputs import (
 from tdlab.streams.records import Record, record
 from tdlab.streams.regression import REGRESSION, add_outer, credit_move, fade, open_return, predicted_change, solve
 from tdlab.streams.scoring import TALLY, tally_jump, tally_prediction
-from tdlab.streams.screening import SCREEN, is_out, is_reading, screen_reading, trusted_level
+from tdlab.streams.screening import SCREEN, is_out, is_reading, recent_mean, screen_reading, trusted_level
 
 SIGNAL = record(screen=SCREEN, inputs=INPUTS, gram=FEATURES * FEATURES)
 COLUMN = record(
@@ -35,7 +36,6 @@ COLUMN = record(
     tally=TALLY,
 )
 _SOLVE_INTERVAL = 32
-_ERROR_MEMORY = 256.0
 _MEMORY_ROWS, _MEMORY_HORIZONS = 8192.0, 128.0
 _BLEND_ROWS, _BLEND_HORIZONS = 1024.0, 32.0
 _FIRST_ERRORS, _MOST_SURPRISE, _SURPRISE_REACH = 8, 1000.0, 8.0
@@ -98,23 +98,26 @@ def forget_cycle(signal: Record, columns: Record, place: int) -> None:
 
 @inlined
 def _predict(column: Record, screen: Record, x: Floats, move: float, gamma: float, unit: float) -> None:
-    regression, blend, rate = column.regression, column.blend, 1 / min(screen.rows, _ERROR_MEMORY)
+    regression, blend = column.regression, column.blend
     credit_move(regression, move, gamma)
     credit_blend(blend, move, gamma)
-    column.gap = gap_after(column.gap, move, gamma, screen.scale)
-    column.shortfall += rate * (1 - gamma - column.shortfall)
+    column.gap = gap_after(column.gap, move, min(gamma, 1 - 1 / screen.rows), screen.scale)
+    column.shortfall = recent_mean(column.shortfall, 1 - gamma, screen.rows)
     if not unit and screen.silence:
         column.change = flushed(gamma * column.change, screen.scale)
         column.lead = flushed(gamma * column.lead, screen.scale)
         return
     learnt = predicted_change(regression, x)
-    choose_shares(blend, blend.shares[LEARNT] * learnt - blend.shares[AVERAGE] * column.gap)
-    change = blend.shares[LEARNT] * learnt - blend.shares[AVERAGE] * column.gap
-    column.noise += rate * (((move + gamma * change - column.change) * unit) ** 2 - column.noise)
-    column.change = change
-    column.lead = trusted_level(screen, gamma) - screen.reading + change
+    doubt = column.noise * (screen.scale * _rows_ahead(column)) ** 2
+    choose_shares(blend, mixture(blend, -column.gap, learnt), doubt)
+    change = mixture(blend, -column.gap, learnt)
+    column.noise = recent_mean(column.noise, ((move + gamma * change - column.change) * unit) ** 2, screen.rows)
+    column.change = column.lead = change
+    if screen.suspicion:
+        retained = 1 + mixture(blend, -gamma, predicted_change(regression, RESPONSE))
+        column.lead += trusted_level(screen, gamma, max(retained, 0.0)) - screen.reading
     open_return(regression, x, unit * unit)
-    open_blend(blend, -column.gap, learnt, unit * unit)
+    open_blend(blend, -column.gap, learnt)
 
 
 @inlined
@@ -124,8 +127,9 @@ def _surprise(column: Record, screen: Record, error: float) -> float:
     size, error = math.sqrt(column.error_size), abs(error)
     settled = screen.readings > _FIRST_ERRORS
     counted = min(error, _SURPRISE_REACH * size) if settled and size else error
-    rate = 1 / min(max(screen.readings - _FIRST_ERRORS / 2, 1.0), _ERROR_MEMORY)
-    column.error_size = flushed(column.error_size + rate * (counted**2 - column.error_size), screen.scale**2)
+    # The very first errors are left out, in case the stream began with junk.
+    count = max(screen.readings - _FIRST_ERRORS / 2, 1.0)
+    column.error_size = flushed(recent_mean(column.error_size, counted**2, count), screen.scale**2)
     return min(error / size, _MOST_SURPRISE) if settled and error else 0.0
 
 
@@ -142,9 +146,9 @@ def _refit(signal: Record, columns: Record, lower: Floats) -> None:
         fade(regression.moments, kept, 1.0)
         fade(regression.trace, kept, 1 / screen.scale)
         blend_kept = _kept(screen, max(_BLEND_ROWS, _BLEND_HORIZONS * ahead))
-        fade(blend.squares, blend_kept, 1.0)
-        fade(blend.moments, blend_kept, 1.0)
-        fade(blend.trace, blend_kept, 1 / screen.scale)
+        fade(blend.squares, blend_kept, screen.scale**2)
+        fade(blend.moments, blend_kept, screen.scale**2)
+        fade(blend.trace, blend_kept, screen.scale)
         column.noise = flushed(column.noise, 1.0)
     fade(signal.gram, kept, 1e-30)
 

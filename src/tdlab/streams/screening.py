@@ -6,6 +6,7 @@ Learning follows a signal's `level`, which moves as the readings do but by no mo
 import math
 
 from tdlab.compiling import inlined
+from tdlab.features.running import update_mean
 from tdlab.streams.records import Record, record
 
 SCREEN = record(
@@ -17,11 +18,16 @@ SCREEN = record(
     "moves",  # how many readings differed from the one before
     "scale",  # the recent root mean square of those moves
     "suspicion",  # how many readings in a row have been out of reach
-    "outliers",
-    "lasting",  # outliers that the next reading bore out
+    "outliers",  # their summed squares
+    "lasting",  # the part of that which the next reading bore out
+    "precedent",  # the size of the last real shift, fading
+    "last_vast",
+    "earlier_vast",
 )
 _REACH = 8.0
-_SCALE_MEMORY = 256.0
+_VAST = 256.0
+_RECENT = 256.0
+_OUTLIERS_KEPT, _PRECEDENT_KEPT = 0.95, 1 - 1 / 2048
 _PATIENCE = 3
 # A spike is two moves, so the least of the first three is a true one.
 _FIRST_MOVES = 3
@@ -44,25 +50,51 @@ def screen_reading(screen: Record, value: float) -> float:
         screen.reading = screen.level = value
     jump, wanted = abs(value - screen.reading), value - screen.level
     if screen.suspicion == 1:
-        screen.outliers += 1
-        screen.lasting += jump < abs(wanted)
-    reach = _REACH * screen.scale if screen.moves >= _FIRST_MOVES else 0.0
+        size = (screen.reading - screen.level) ** 2
+        screen.outliers = _OUTLIERS_KEPT * screen.outliers + size
+        screen.lasting = _OUTLIERS_KEPT * screen.lasting + size * (jump < abs(wanted))
+    reach = max(_REACH * screen.scale, 2 * screen.precedent) if screen.moves >= _FIRST_MOVES else 0.0
     move: float = min(max(wanted, -reach), reach)
     screen.suspicion = 0 if move == wanted else screen.suspicion + 1
     if screen.suspicion == _PATIENCE:
         screen.suspicion = 0
+        move = _accept_shift(screen, wanted) if reach else 0.0
     screen.level = screen.level + move if screen.suspicion else value
     screen.reading, screen.silence = value, 0
     screen.readings += 1
     if jump > _SMALLEST:
-        screen.moves += 1
-        if screen.moves <= _FIRST_MOVES:
-            screen.scale = min(screen.scale, jump) if screen.scale else jump
-        else:
-            variance = screen.scale**2
-            variance += (move * move - variance) / min(screen.moves, _SCALE_MEMORY)
-            screen.scale = max(math.sqrt(variance), _SMALLEST)
+        _rescale(screen, jump, move)
     return move
+
+
+@inlined
+def _accept_shift(screen: Record, shift: float) -> float:
+    """A shift that has lasted is real, and others like it may follow. A vast one must first have come twice before."""
+    size = abs(shift)
+    if size > _VAST * screen.scale:
+        familiar = size <= 4 * min(screen.last_vast, screen.earlier_vast)
+        screen.last_vast, screen.earlier_vast = size, screen.last_vast
+        if not familiar:
+            return 0.0
+    screen.precedent = size
+    return shift
+
+
+@inlined
+def _rescale(screen: Record, jump: float, move: float) -> None:
+    screen.moves += 1
+    screen.precedent = screen.precedent * _PRECEDENT_KEPT if screen.precedent > screen.scale else 0.0
+    if screen.moves <= _FIRST_MOVES:
+        screen.scale = min(screen.scale, jump) if screen.scale else jump
+    else:
+        variance = recent_mean(screen.scale**2, move * move, screen.moves)
+        screen.scale = max(math.sqrt(variance), _SMALLEST)
+
+
+@inlined
+def recent_mean(mean: float, value: float, count: float) -> float:
+    """The mean of all `count` values at first, and later of the last few hundred."""
+    return update_mean(mean, min(count, _RECENT) - 1, value, 1.0)[0]
 
 
 @inlined
@@ -73,14 +105,14 @@ def is_out(screen: Record) -> bool:
 
 
 @inlined
-def trusted_level(screen: Record, discount: float) -> float:
-    """The level, plus as much of an outlier as is likely to last.
+def trusted_level(screen: Record, discount: float, retained: float) -> float:
+    """The level, plus as much of an outlier as is likely to last, given the share of an ordinary move that is `retained`.
 
     With no outlier to go by, the share is the one that loses nothing to the moving average if this is a spike,
     and at most 9% to the last reading if it is a step.
     """
-    if not screen.suspicion:
-        return float(screen.level)
     prior = math.sqrt((1 - discount) / (1 + discount))
-    share = (screen.lasting + prior / 2) / (screen.outliers + 1 / 2)
-    return float(screen.level + min(1.0, share * screen.suspicion**2) * (screen.reading - screen.level))
+    excess = screen.reading - screen.level
+    weight = excess * excess / 4 + _SMALLEST**2
+    share = (screen.lasting * retained + weight * prior * screen.suspicion**2) / (screen.outliers + weight)
+    return float(screen.level + min(1.0, share) * excess)
