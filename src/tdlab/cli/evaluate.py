@@ -15,6 +15,7 @@ def evaluate(
     *,
     discount: float,
     policy: list[str] | None = None,
+    feature_map: str | None = None,
     plot: Path | None = None,
     json: bool = False,
     columns: LogOptions = LogOptions(),
@@ -26,6 +27,7 @@ def evaluate(
         log: A table with one row a step, in any order.
         discount: How much a reward one step later counts, from 0 to 1.
         policy: A file with the policy to evaluate. Repeat it, or add --policy-columns, to rank several.
+        feature_map: Features for the model of the --features columns, as for tdlab fit, such as tiles:tilings=4.
         plot: Also draw the estimates and intervals in this .png, .svg or .pdf file.
         json: Print one JSON object in place of the report. Several policies come as a list under "policies".
     """
@@ -38,7 +40,9 @@ def evaluate(
         require_writable(plot, inputs=(log, *policies))
     with progress_bar("Evaluating") as progress:
         steps = logs.read_log(log, **columns.keywords(), **spelling.keywords())
-        ranking = evaluation.evaluate(steps, policy=_by_name(policies), discount=discount, progress=progress)
+        ranking = evaluation.evaluate(
+            steps, policy=_by_name(policies), discount=discount, feature_map=feature_map, progress=progress
+        )
     if plot is not None:
         from tdlab.plots.analysis import save
         from tdlab.plots.estimates import draw

@@ -19,6 +19,7 @@ def fit(
     discount: float,
     method: str = "lstd",
     policy: str | None = None,
+    feature_map: str | None = None,
     out: Path | None = None,
     trace_decay: float | None = None,
     step_size: float | None = None,
@@ -36,6 +37,8 @@ def fit(
         discount: How much a reward one step later counts, from 0 to 1.
         method: Such as lstd, td, gtd2, tdc or gradient-mc.
         policy: A file with the policy to learn about. Without one, it is the policy that wrote the log.
+        feature_map: Features to make from the --features columns: tiles, aggregate, one-hot, fourier, radial,
+            polynomial or scale, with any settings, as in tiles:tiles=8,tilings=8. Ranges come from the log.
         out: Where to save the model, for tdlab predict.
         trace_decay: Lambda, from 0 to 1. Left out it is 0, except that lstd on numeric columns chooses it.
         step_size: For iterative methods. Derived from the log if left out.
@@ -66,6 +69,7 @@ def fit(
             discount=discount,
             method=method,
             policy=policy,
+            feature_map=feature_map,
             passes=passes,
             progress=progress,
             **settings,
@@ -96,12 +100,15 @@ def predict(model: Path, table: str, /, *, out: Path | None = None, spelling: Ta
         require_writable(out, inputs=(model,))
     values_of = loading.load(model)
     if not isinstance(values_of, fitting.ValueModel):
-        raise InputError(f"{model} is a learner saved from Python, with no column names. Make a model with tdlab fit.")
+        raise InputError(f"{model} was saved from Python, with no column names. Make a model with tdlab fit.")
     rows = logs.read_table(table, **spelling.keywords())
     values = values_of.predict(rows)
     rows.write_with("value", values, out)
     if unknown := np.count_nonzero(np.isnan(values)):
         say(f"{unknown:,} of {len(values):,} rows have no value: their state is blank or was never seen in training.")
+    maps = values_of.feature_map.walk() if values_of.feature_map else ()
+    if outside := max((getattr(each, "out_of_range", 0) for each in maps), default=0):
+        say(f"{outside:,} of {len(values):,} rows lie beyond the feature map's ranges, and count as the nearest edge.")
 
 
 def _report(result: "Fit") -> list[tuple[str, Any]]:
@@ -113,6 +120,9 @@ def _report(result: "Fit") -> list[tuple[str, Any]]:
         ("Episodes", f"{result.episodes:,}"),
         ("Rank", f"{result.rank:,} of {result.features:,}"),
     ]
+    if result.hash_load is not None:
+        advice = "; many tiles collide, so raise its size" if result.hash_load > 0.5 else ""
+        lines.append(("Hash table", f"{result.hash_load:.0%} used{advice}"))
     if result.pooled_states:
         lines.append(("States with no data", f"{result.pooled_states:,}, each counted as an average state"))
     if result.passes > 1 or not result.settled:

@@ -18,6 +18,8 @@ from tdlab.evaluation.result import Diagnostics, Estimate, Evaluation, Interval,
 from tdlab.evaluation.returns import logged_returns
 from tdlab.evaluation.sampling import Sampled, Units
 from tdlab.evaluation.support import Support, action_support, label_support
+from tdlab.features import FeatureMap
+from tdlab.fitting.mapping import fitted_map
 from tdlab.logs import Log, Policy, read_log, read_policy
 
 _PLAIN, _WEIGHTED = "importance sampling", "weighted importance sampling"
@@ -26,7 +28,14 @@ _HANDFUL = 10
 _LONGEST_TO_REWEIGHT = 1_000_000
 
 
-def evaluate(log: Any, policy: Any, *, discount: float, progress: Callable[[float], None] = lambda done: None) -> Any:
+def evaluate(
+    log: Any,
+    policy: Any,
+    *,
+    discount: float,
+    feature_map: FeatureMap | str | None = None,
+    progress: Callable[[float], None] = lambda done: None,
+) -> Any:
     """Say what a policy is worth from a log, and how sure that is.
 
     Args:
@@ -34,6 +43,7 @@ def evaluate(log: Any, policy: Any, *, discount: float, progress: Callable[[floa
         policy: Anything that `read_policy` takes: a file, a data frame, a pattern of the log's columns, or a
             function of the states. Several, in a list or by name in a dict, are ranked.
         discount: In [0, 1].
+        feature_map: A map of the numeric columns, as for `fit`, which the model uses in place of its radial functions.
         progress: Called with the fraction of the work done.
 
     Returns:
@@ -47,7 +57,7 @@ def evaluate(log: Any, policy: Any, *, discount: float, progress: Callable[[floa
     )
     if not (policies := [(name, read_policy(source, log)) for name, source in named]):
         raise InputError("There is no policy to evaluate. Give at least one.")
-    evaluator, results = _Evaluator(log, discount), list[Evaluation]()
+    evaluator, results = _Evaluator(log, discount, fitted_map(feature_map, log)), list[Evaluation]()
     for name, target in policies:
         result = evaluator.evaluate(target, lambda done: progress((len(results) + done) / len(policies)))
         results.append(result if name is None else dataclasses.replace(result, policy=str(name)))
@@ -57,7 +67,8 @@ def evaluate(log: Any, policy: Any, *, discount: float, progress: Callable[[floa
 class _Evaluator:
     """What a log says before any policy is chosen, and then about each."""
 
-    def __init__(self, log: Log, discount: float) -> None:
+    def __init__(self, log: Log, discount: float, feature_map: FeatureMap | None) -> None:
+        self.feature_map = feature_map
         self.log, self.discount, self.units = log, discount, Units(log, discount)
         self.returns = logged_returns(log, discount)
         self.pairs = Pairs(log, self.units) if log.states or not log.feature_columns else None
@@ -115,7 +126,7 @@ class _Evaluator:
     def _modelled(self, policy: Policy | None, support: Support) -> tuple[Model, estimators.Direct, str | None]:
         """A model, its estimate, and any cause to doubt it. Labels need no approximation, so they come first."""
         can_reweight = self.log.has_propensities and self.units.kind != "block"
-        if self.pairs is not None:
+        if self.pairs is not None and self.feature_map is None:
             model = label_model(self.pairs, policy, self.pairs.policy_table(policy), self.discount)
             direct = estimators.direct_estimate(self.units, model, policy, self.discount)
             doubt = headline.drift_doubt(direct)
@@ -125,7 +136,7 @@ class _Evaluator:
                 return model, direct, doubt
         from tdlab.evaluation.numeric_model import numeric_model
 
-        model = numeric_model(self.units, policy, self.discount)
+        model = numeric_model(self.units, policy, self.discount, self.feature_map)
         direct = estimators.direct_estimate(self.units, model, policy, self.discount)
         if can_reweight:
             return model, direct, "a model of numeric columns can be biased"

@@ -1,3 +1,13 @@
 from .base import FeatureMap as FeatureMap
+from .composing import Chain as Chain
+from .composing import Columns as Columns
+from .composing import Stack as Stack
+from .composing import parse as parse
 from .running import Scale as Scale
 from .running import Traces as Traces
+from .smooth import Fourier as Fourier
+from .smooth import Polynomial as Polynomial
+from .smooth import Radial as Radial
+from .tiles import Aggregate as Aggregate
+from .tiles import OneHot as OneHot
+from .tiles import Tiles as Tiles

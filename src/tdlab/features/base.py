@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from tdlab import checks
+from tdlab import checks, features
 from tdlab.archive import write_archive
 from tdlab.arrays import Floats, Integers, Matrix, Sparse, as_dense
 from tdlab.errors import InputError
@@ -19,7 +19,8 @@ from tdlab.files import PathLike
 Batches: TypeAlias = Callable[[], Iterable[Floats]]
 """Gives the same rows each time that it is called."""
 
-MOST_DENSE, MOST_SPARSE, MOST_NUMBERS = 1 << 16, 1 << 28, 1 << 31
+MOST_DENSE, MOST_SPARSE, MOST_NUMBERS = 1 << 16, 1 << 28, (1 << 31) - 1
+_NUMBERS_PER_PIECE = 1 << 23
 _KINDS: dict[str, type["FeatureMap"]] = {}
 
 
@@ -39,12 +40,12 @@ class FeatureMap(ABC):
         single = np.ndim(inputs) < 2
         rows = as_rows(inputs)
         self.width(rows.shape[1])
-        features: Any = self._apply(rows)
+        result: Any = self._apply(rows)
         if not single:
-            return features
-        if isinstance(features, np.ndarray):
-            return features[0]
-        return sparse.csr_array((features.data, features.indices, features.indptr), features.shape[1:])
+            return result
+        if isinstance(result, np.ndarray):
+            return result[0]
+        return sparse.csr_array((result.data, result.indices, result.indptr), result.shape[1:])
 
     def fit(self, inputs: Any) -> Self:
         """A copy in which whatever was left out, such as ranges, is taken from these rows."""
@@ -115,6 +116,9 @@ class FeatureMap(ABC):
 def map_named(name: str) -> type[FeatureMap]:
     wanted = name.strip().lower().replace("_", "-")
     if wanted not in _KINDS:
+        for public in dir(features):  # A map is registered when its module is imported.
+            getattr(features, public)
+    if wanted not in _KINDS:
         raise InputError(f"There is no feature map called {name!r}. Choose from {', '.join(sorted(_KINDS))}.")
     return _KINDS[wanted]
 
@@ -132,13 +136,20 @@ def room_for(rows: int, columns: int, dtype: Any = np.float64) -> Any:
     return np.empty((rows, columns), dtype)
 
 
+def slices(rows: int, row_size: int) -> list[slice]:
+    """Runs of rows whose features need little memory."""
+    size = max(1, _NUMBERS_PER_PIECE // max(1, row_size))
+    return [slice(at, at + size) for at in range(0, rows, size)]
+
+
 def ones_at(columns: Integers, width: int) -> Sparse:
     """A matrix with a 1 in each of a row's columns."""
     starts = np.arange(0, columns.size + 1, columns.shape[1], dtype=np.int32)
     return sparse.csr_array((np.ones(columns.size, np.float32), columns.ravel(), starts), (len(columns), width))
 
 
-def counts(name: str, values: Any, least: int = 1) -> None:
-    """Require a whole number, or a list of them."""
-    for value in values if np.ndim(values) else [values]:
-        checks.count(name, value, least)
+def counts(name: str, values: Any, most: int, least: int = 1) -> None:
+    """Require a whole number within these bounds, or a list of them."""
+    for value in np.ravel(values).tolist() or [values]:
+        if checks.count(name, value, least) > most:
+            raise InputError(f"{name} is {value:,}, and the limit is {most:,}. Use a smaller number.")

@@ -134,6 +134,8 @@ class Scale(_Running):
         return not self.frozen
 
     def fit_batches(self, batches: Batches) -> Self:
+        if self.frozen and self._memory is not None:
+            return self
         learning, fitted = Scale(), replace(self, frozen=True)
         for rows in batches():
             learning(rows)

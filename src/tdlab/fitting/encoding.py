@@ -10,13 +10,17 @@ from scipy.sparse.csgraph import connected_components
 
 from tdlab.arrays import Flags, Floats, Integers, Matrix, Sparse, sums_by
 from tdlab.errors import InputError
-from tdlab.fitting.model import LabelValues, LinearValues, ValueModel
+from tdlab.features import FeatureMap
+from tdlab.fitting.mapping import active_in, is_sparse, numbers_per_row, only, pieces
+from tdlab.fitting.model import LabelValues, LinearValues, SparseValues, ValueModel
 from tdlab.logs import Log, Policy, Steps
 from tdlab.solvers.fixed_point import System, whiten
 from tdlab.solvers.moments import Moments
 from tdlab.transitions import Transitions
 
 _EXITS_TO_BELIEVE_A_LOOP = 10
+# An intercept this large hardly feels the ridge.
+_INTERCEPT = 1000.0
 
 
 def ratios_of(steps: Steps, policy: Policy | None) -> Floats:
@@ -33,15 +37,24 @@ class Encoding(ABC):
         rank: How many of them the log tells apart.
         width: The number of features that a learner is given.
         pooled: The number of states that count as an average state.
+        active: How many of a learner's features a row has.
+        ridge: For least squares, unless one is given.
     """
 
     described: int
     rank: int
     width: int
     pooled: int = 0
+    active: int = 1
+    ridge: float = 0.0
 
-    def __init__(self, log: Log, policy: Policy | None, discount: float) -> None:
+    def __init__(self, log: Log, policy: Policy | None, discount: float, feature_map: FeatureMap | None = None) -> None:
         self.log, self.policy, self.discount = log, policy, discount
+        self._row_size = 1 if feature_map is None else numbers_per_row(feature_map, next(log.batches()).features)
+
+    def batches(self) -> Iterator[Steps]:
+        """The log's, divided further if a map makes each row large."""
+        return (piece for steps in self.log.batches() for piece in pieces(steps, self._row_size))
 
     @abstractmethod
     def features(self, steps: Steps) -> tuple[Matrix, Matrix]:
@@ -67,17 +80,25 @@ class Encoding(ABC):
 
     def mean_start(self) -> Floats:
         """The mean features of the episodes' first states."""
-        sums = [self.features(steps)[0].T @ (steps.first / self.log.episodes) for steps in self.log.batches()]
+        sums = [self.features(steps)[0].T @ (steps.first / self.log.episodes) for steps in self.batches()]
         return np.asarray(np.sum(sums, axis=0))
 
     def transitions(self) -> Iterator[Transitions]:
-        for steps in self.log.batches():
+        for steps in self.batches():
             (x, next_x), ratios = self.features(steps), self.ratios(steps)
             chances = steps.propensity if self.policy is None else self.policy.taken(steps)
             chances = None if chances is None or chances.max() > 1 else chances
             yield Transitions(
                 x, steps.reward, next_x, self.discount, ratios, steps.terminated, steps.truncated, chances
             )
+
+    def _possible_rows(self) -> Iterator[tuple[Floats, Floats]]:
+        """The numeric rows that the policy might have produced, and their ratios."""
+        for steps in self.batches():
+            assert steps.features is not None
+            ratios = ratios_of(steps, self.policy)
+            if ratios.any():
+                yield steps.features[ratios > 0], ratios[ratios > 0]
 
 
 class LabelEncoding(Encoding):
@@ -127,9 +148,7 @@ class LabelEncoding(Encoding):
         return LabelValues(self.log.state_columns, weights[: self.rank], labels)
 
     def conditioning(self, moments: Moments) -> tuple[Floats, Floats]:
-        """Rare states take larger steps."""
-        visits = np.maximum(moments.c.diagonal(), 1)
-        return (np.median(visits) / visits) ** 0.25, np.ones(self.width)
+        return _favouring_the_rare(moments.c.diagonal()), np.ones(self.width)
 
     def _one_hot(self, codes: Integers) -> Sparse:
         starts = np.arange(len(codes) + 1, dtype=np.int32)
@@ -152,10 +171,11 @@ def _chance_loops(taken: Sparse, declined: Sparse) -> Flags:
 
 
 class NumericEncoding(Encoding):
-    """An intercept, and the numeric columns centred, scaled and decorrelated, which iterative methods need."""
+    """An intercept, and the numeric columns or a dense map of them: centred, scaled and decorrelated."""
 
-    def __init__(self, log: Log, policy: Policy | None, discount: float) -> None:
-        super().__init__(log, policy, discount)
+    def __init__(self, log: Log, policy: Policy | None, discount: float, feature_map: FeatureMap | None = None) -> None:
+        super().__init__(log, policy, discount, feature_map)
+        self._map = feature_map
         # Measured from a row of the log, a constant column is exactly zero.
         origin = next(self._rows())[0][0]
         sums = [(ratios.sum(), ratios @ (rows - origin)) for rows, ratios in self._rows()]
@@ -169,30 +189,69 @@ class NumericEncoding(Encoding):
         self._basis = whiten(covariance)[0]
         has_constant = np.any((covariance.diagonal() == 0) & (self._means != 0))
         self.described = len(origin) + (not has_constant)
-        self.rank = self.width = self._basis.shape[1] + 1
+        self.rank = self.width = self.active = self._basis.shape[1] + 1
 
     def features(self, steps: Steps) -> tuple[Matrix, Matrix]:
         return self.encode(steps.features), self.encode(steps.next_features)
 
     def model(self, weights: Floats) -> ValueModel:
-        return LinearValues(self.log.feature_columns, self._basis @ weights[1:], self._means, float(weights[0]))
+        return LinearValues(
+            self.log.feature_columns, self._basis @ weights[1:], self._means, float(weights[0]), feature_map=self._map
+        )
 
     def conditioning(self, moments: Moments) -> tuple[Floats, Floats]:
         return np.ones(self.width), np.eye(1, self.width)[0]
 
     def encode(self, rows: Any) -> Floats:
-        return np.column_stack([np.ones(len(rows)), (rows - self._means) @ self._basis])
+        return np.column_stack([np.ones(len(rows)), (self._mapped(rows) - self._means) @ self._basis])
 
     def _rows(self) -> Iterator[tuple[Floats, Floats]]:
-        """The rows that the policy might have produced, and their ratios."""
-        for steps in self.log.batches():
-            assert steps.features is not None
-            ratios = ratios_of(steps, self.policy)
-            if ratios.any():
-                yield steps.features[ratios > 0], ratios[ratios > 0]
+        return ((self._mapped(rows), ratios) for rows, ratios in self._possible_rows())
+
+    def _mapped(self, rows: Any) -> Any:
+        return rows if self._map is None else self._map(rows)
 
 
-def encode(log: Log, policy: Policy | None, discount: float) -> Encoding:
+class SparseEncoding(Encoding):
+    """An intercept, and those features of a sparse map that the log shows.
+
+    Many are seen only a few times, so a ridge draws them toward the intercept; those never seen stay there.
+    """
+
+    def __init__(self, log: Log, policy: Policy | None, discount: float, feature_map: FeatureMap) -> None:
+        super().__init__(log, policy, discount, feature_map)
+        self._map = feature_map
+        self.known = active_in(feature_map, (rows for rows, _ in self._possible_rows()))
+        self.described, self.rank = feature_map.width(len(log.feature_columns)), len(self.known)
+        self.width = self.rank + 1
+        self.active = 1 + self._row_size
+        # A state's value then has the same prior variance, however many features share it.
+        self.ridge = self._row_size / 8
+
+    def features(self, steps: Steps) -> tuple[Matrix, Matrix]:
+        return self._encode(steps.features), self._encode(steps.next_features)
+
+    def model(self, weights: Floats) -> ValueModel:
+        return SparseValues(
+            self.log.feature_columns, weights[1:], self.known, _INTERCEPT * weights[0], feature_map=self._map
+        )
+
+    def conditioning(self, moments: Moments) -> tuple[Floats, Floats]:
+        constant = np.eye(1, self.width)[0] / _INTERCEPT
+        return np.append(0.1 / _INTERCEPT, _favouring_the_rare(moments.c.diagonal()[1:])), constant
+
+    def _encode(self, rows: Any) -> Any:
+        intercept = sparse.csr_array(np.full((len(rows), 1), _INTERCEPT))
+        return sparse.hstack([intercept, only(self.known, self._map(rows))], format="csr")
+
+
+def _favouring_the_rare(visits: Floats) -> Floats:
+    """Factors with which rare features take larger steps."""
+    visits = np.maximum(visits, 1)
+    return np.asarray((np.median(visits) / visits) ** 0.25)
+
+
+def encode(log: Log, policy: Policy | None, discount: float, feature_map: FeatureMap | None = None) -> Encoding:
     if not log.feature_columns and not log.states:
         raise InputError(f"{log.name} has no column 'state'. Name it with --state, or numeric columns with --features.")
     if policy is not None:
@@ -200,4 +259,8 @@ def encode(log: Log, policy: Policy | None, discount: float) -> Encoding:
             raise InputError(f"{log.name} has no column 'propensity', which a policy needs. Name it with --propensity.")
         if not any(policy.taken(steps).any() for steps in log.batches()):
             raise InputError(f"{policy.name} takes none of the actions in {log.name}, so its values can't be learnt.")
-    return (NumericEncoding if log.feature_columns else LabelEncoding)(log, policy, discount)
+    if feature_map is not None and is_sparse(feature_map, log):
+        return SparseEncoding(log, policy, discount, feature_map)
+    if log.feature_columns:
+        return NumericEncoding(log, policy, discount, feature_map)
+    return LabelEncoding(log, policy, discount)

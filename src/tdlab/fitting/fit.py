@@ -7,7 +7,9 @@ from typing import Any
 
 from tdlab import checks
 from tdlab.errors import InputError
+from tdlab.features import FeatureMap
 from tdlab.fitting.encoding import encode
+from tdlab.fitting.mapping import fitted_map
 from tdlab.fitting.model import ValueModel
 from tdlab.fitting.passes import Outcome, Passes
 from tdlab.fitting.trace_decay import choose_trace_decay
@@ -28,8 +30,10 @@ class Fit:
         transitions: Rows that were usable steps.
         episodes: Episodes with such a step.
         dropped: How many of the other rows there are, by reason.
-        features: Labels that the log acts from; or numeric columns, with an intercept unless one is constant.
-        rank: How many of those the log tells apart under the policy.
+        features: Labels that the log acts from; or numeric columns, with an intercept unless one is constant; or a
+            map's features.
+        rank: How many of those the log tells apart under the policy; of a sparse map's, how many it shows.
+        hash_load: The share of a hashed map's table that the log uses; of several, the greatest.
         pooled_states: States that the policy reaches but the log can't value. Each counted as an average state.
         passes: Passes made over the log.
         settled: Whether more passes would change the predictions by much less than their sampling error.
@@ -46,6 +50,7 @@ class Fit:
     dropped: dict[str, int]
     features: int
     rank: int
+    hash_load: float | None
     pooled_states: int
     passes: int
     settled: bool
@@ -59,6 +64,7 @@ def fit(
     discount: float,
     method: str = "lstd",
     policy: Any = None,
+    feature_map: FeatureMap | str | None = None,
     passes: int | None = None,
     progress: Callable[[float], None] = lambda done: None,
     **settings: Any,
@@ -70,6 +76,7 @@ def fit(
         discount: In [0, 1].
         method: A method's name, such as "lstd", "td", "gtd2" or "tdc".
         policy: A policy file or data frame. Without one, the values are the logging policy's.
+        feature_map: A map of the numeric columns, or text such as "tiles:tilings=4". Its ranges come from the log.
         passes: The most passes that an iterative method may make before it has settled.
         progress: Called with the fraction of the work done.
         settings: For the method, such as `trace_decay` or `step_size`.
@@ -79,19 +86,21 @@ def fit(
         checks.count("passes", passes)
     learner = _learner(method, settings)
     log = log if isinstance(log, Log) else read_log(log)
-    encoding = encode(log, None if policy is None else read_policy(policy, log), discount)
+    feature_map = fitted_map(feature_map, log)
+    encoding = encode(log, None if policy is None else read_policy(policy, log), discount, feature_map)
     trace_decay = settings.get("trace_decay", 0.0)
     if learner.name == "lstd" and log.feature_columns and "trace_decay" not in settings:
         trace_decay = choose_trace_decay(encoding)
     system = encoding.system(trace_decay, progress)
     if learner.name == "lstd":
-        outcome = Outcome(system.fixed_point(settings.get("ridge", 0.0)))
+        outcome = Outcome(system.fixed_point(settings.get("ridge", encoding.ridge)))
     elif getattr(learner, "average", False):
         outcome = Passes(learner, encoding, system.moments, passes).settle(progress)
     else:
         for data in encoding.transitions():
             learner.partial_fit(data)
         outcome = Outcome(learner.weights)
+    loads = [load for each in (feature_map.walk() if feature_map else ()) if (load := getattr(each, "load", None))]
     return Fit(
         model=encoding.model(outcome.weights),
         method=learner.name,
@@ -102,6 +111,7 @@ def fit(
         dropped={reason: len(rows) for reason, rows in log.dropped.items()},
         features=encoding.described,
         rank=encoding.rank,
+        hash_load=max(loads, default=None),
         pooled_states=encoding.pooled,
         passes=outcome.passes,
         settled=outcome.settled,

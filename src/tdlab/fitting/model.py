@@ -2,14 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 
-from tdlab.archive import shaped, write_archive
-from tdlab.arrays import Floats
+from tdlab.archive import shaped, within, write_archive
+from tdlab.arrays import Floats, Integers
+from tdlab.features import FeatureMap
+from tdlab.features.base import slices
 from tdlab.files import PathLike
+from tdlab.fitting.mapping import numbers_per_row, only
 from tdlab.logs import Table, read_table
 
 
@@ -19,13 +22,15 @@ class ValueModel(ABC):
 
     Attributes:
         columns: The columns that describe a state.
-        weights: The value of each label, or the coefficient of each numeric column.
+        weights: The value of each label, or the coefficient of each numeric column or feature.
+        feature_map: What turns numeric columns into features, if anything.
     """
 
     kind: ClassVar[str] = "values"
 
     columns: tuple[str, ...]
     weights: Floats
+    feature_map: FeatureMap | None = field(default=None, kw_only=True)
 
     def predict(self, table: Any, **table_options: Any) -> Floats:
         """The value of each row of a file or data frame; NaN where the state is unknown or has a blank."""
@@ -34,7 +39,10 @@ class ValueModel(ABC):
 
     def save(self, path: PathLike) -> None:
         arrays = {name: value for name, value in vars(self).items() if not isinstance(value, tuple)}
-        names = {name: value for name, value in vars(self).items() if isinstance(value, tuple)}
+        names: dict[str, Any] = {name: value for name, value in vars(self).items() if isinstance(value, tuple)}
+        if (feature_map := arrays.pop("feature_map")) is not None:
+            names["feature_map"], own = feature_map.to_archive()
+            arrays |= {f"feature_map/{name}": array for name, array in own.items()}
         write_archive(path, {"kind": self.kind, **names}, arrays)
 
     @staticmethod
@@ -43,8 +51,15 @@ class ValueModel(ABC):
         if "labels" in description:
             labels = tuple(map(str, description["labels"]))
             return LabelValues(columns, shaped(arrays, "weights", len(labels)), labels)
-        weights, means = (shaped(arrays, name, len(columns)) for name in ("weights", "means"))
-        return LinearValues(columns, weights, means, float(arrays["intercept"]))
+        feature_map, intercept = None, float(arrays["intercept"])
+        if "feature_map" in description:
+            feature_map = FeatureMap.from_archive(description["feature_map"], within(arrays, "feature_map"))
+        if "known" in arrays:
+            weights, known = (shaped(arrays, name, arrays["known"].size) for name in ("weights", "known"))
+            return SparseValues(columns, weights, known, intercept, feature_map=feature_map)
+        width = len(columns) if feature_map is None else feature_map.width(len(columns))
+        weights, means = (shaped(arrays, name, width) for name in ("weights", "means"))
+        return LinearValues(columns, weights, means, intercept, feature_map=feature_map)
 
     @abstractmethod
     def _values(self, table: Table) -> list[Floats]: ...
@@ -62,15 +77,41 @@ class LabelValues(ValueModel):
         return [np.array([known.get(label, np.nan) for label in labels]) for labels, _ in batches]
 
 
+class _NumericValues(ValueModel):
+    def _values(self, table: Table) -> list[Floats]:
+        batches = []
+        for _, numbers in table.batches(numbers=self.columns):
+            whole, values = np.flatnonzero(np.isfinite(numbers).all(axis=1)), np.full(len(numbers), np.nan)
+            row_size = numbers_per_row(self.feature_map, numbers[whole[:1]]) if self.feature_map else 1
+            for part in slices(len(whole), row_size):
+                rows = numbers[whole[part]]
+                with np.errstate(over="ignore", invalid="ignore"):
+                    values[whole[part]] = self._of(self.feature_map(rows) if self.feature_map else rows)
+            batches.append(np.where(np.isfinite(values), values, np.nan))
+        return batches
+
+    @abstractmethod
+    def _of(self, features: Any) -> Any: ...
+
+
 @dataclass(frozen=True, eq=False)
-class LinearValues(ValueModel):
-    """value = intercept + weights · (row - means)."""
+class LinearValues(_NumericValues):
+    """value = intercept + weights · (features - means)."""
 
     means: Floats
     intercept: float
 
-    def _values(self, table: Table) -> list[Floats]:
-        with np.errstate(over="ignore", invalid="ignore"):
-            batches = table.batches(numbers=self.columns)
-            values = [self.intercept + (numbers - self.means) @ self.weights for _, numbers in batches]
-        return [np.where(np.isfinite(batch), batch, np.nan) for batch in values]
+    def _of(self, features: Any) -> Any:
+        return self.intercept + (features - self.means) @ self.weights
+
+
+@dataclass(frozen=True, eq=False)
+class SparseValues(_NumericValues):
+    """value = intercept + weights · features[known]. A row that has none of the known features has no value."""
+
+    known: Integers
+    intercept: float
+
+    def _of(self, features: Any) -> Any:
+        seen = only(self.known, features)
+        return np.where(np.diff(seen.indptr) > 0, self.intercept + seen @ self.weights, np.nan)

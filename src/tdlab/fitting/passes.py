@@ -45,7 +45,7 @@ class Passes:
 
     def __init__(self, learner: Learner[Any], encoding: Encoding, moments: Moments, most: int | None) -> None:
         self._learner, self._encoding, self._moments = learner, encoding, moments
-        row_size = encoding.width if isinstance(moments.c, np.ndarray) else 1
+        row_size = encoding.active
         self._most = most or max(_FEWEST_PASSES, int(_MOST_WORK / (1 + row_size / 32) / moments.rows))
         self._scales, self._constant = encoding.conditioning(moments)
         self._generator = np.random.default_rng(0)

@@ -22,7 +22,7 @@ _MOST_BATCHES, _FEWEST_EPISODES, _CLEAR_WIN = 4, 20, 2.0
 
 def choose_trace_decay(encoding: Encoding) -> float:
     """0, unless another λ beats it by two standard errors."""
-    batches = list(itertools.islice(encoding.log.batches(), _MOST_BATCHES))
+    batches = list(itertools.islice(encoding.batches(), _MOST_BATCHES))
     episodes = batches[-1].episode[-1] + 1
     if episodes < _FEWEST_EPISODES:
         return 0.0
@@ -51,7 +51,7 @@ def choose_trace_decay(encoding: Encoding) -> float:
 
 
 def _fitted_without(half: int, trace_decay: float, encoding: Encoding, batches: list[Steps]) -> Floats:
-    learner = LSTD(trace_decay)
+    learner = LSTD(trace_decay, ridge=encoding.ridge)
     for steps in batches:
         (x, next_x), ratios = encoding.features(steps), encoding.ratios(steps) * (steps.episode % 2 != half)
         learner.partial_fit(

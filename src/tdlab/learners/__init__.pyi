@@ -28,3 +28,4 @@ from .recursive import RecursiveLSTD as RecursiveLSTD
 from .schedules import Decay as Decay
 from .schedules import Relative as Relative
 from .schedules import two_time_scales as two_time_scales
+from .swift import SwiftTD as SwiftTD

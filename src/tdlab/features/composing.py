@@ -1,0 +1,194 @@
+"""Maps made of maps, and their spelling on a command line."""
+
+import copy
+import dataclasses
+import functools
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from tdlab.archive import within
+from tdlab.arrays import Floats, Matrix, as_sparse
+from tdlab.errors import InputError
+from tdlab.features.base import MOST_SPARSE, Batches, FeatureMap, as_rows, counts, map_named, slices
+
+_MOST_TO_PASS_ON = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Columns(FeatureMap):
+    """Some of the inputs, by their positions from 0; or, left out, all of them as they are."""
+
+    name = "columns"
+    positions: ArrayLike | None = None
+
+    def __post_init__(self) -> None:
+        if self.positions is not None:
+            counts("positions", self.positions, MOST_SPARSE, least=0)
+
+    def width(self, inputs: int) -> int:
+        if self.positions is None:
+            return inputs
+        if (last := np.max(self.positions)) >= inputs:
+            raise InputError(f"There is no input {last}: the rows have {inputs}, counted from 0.")
+        return int(np.size(self.positions))
+
+    def _apply(self, rows: Floats) -> Floats:
+        return rows.copy() if self.positions is None else rows.take(np.ravel(self.positions), axis=1)
+
+
+class _Composite(FeatureMap):
+    parts: tuple[FeatureMap, ...]
+
+    def __init__(self, *parts: FeatureMap) -> None:
+        if not parts or not all(isinstance(part, FeatureMap) for part in parts):
+            raise InputError(f"{type(self).__name__} takes one or more feature maps, such as Tiles().")
+        self._set(parts=parts)
+        remembering = [each for each in self.walk() if each.remembers]
+        if len(set(remembering)) < len(remembering):
+            raise InputError("A map that remembers rows can serve in only one place. Make another for the second.")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self.parts))})"
+
+    def __call__(self, inputs: Any) -> Any:
+        before = [(each, dict(vars(each))) for each in self.walk()]
+        try:
+            return super().__call__(inputs)
+        except InputError:
+            for each, values in before:
+                each._set(**values)
+            raise
+
+    def walk(self) -> Iterator[FeatureMap]:
+        yield self
+        for part in self.parts:
+            yield from part.walk()
+
+    @property
+    def remembers(self) -> bool:
+        return any(part.remembers for part in self.parts)
+
+    def reset(self) -> None:
+        for part in self.parts:
+            part.reset()
+
+    def to_archive(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        descriptions, arrays = zip(*(part.to_archive() for part in self.parts), strict=True)
+        named = {f"{index}/{name}": array for index, own in enumerate(arrays) for name, array in own.items()}
+        return {"map": self.name, "parts": descriptions}, named
+
+    @classmethod
+    def _restore(cls, description: Mapping[str, Any], arrays: Mapping[str, Any]) -> Self:
+        parts = enumerate(description["parts"])
+        return cls(*(FeatureMap.from_archive(part, within(arrays, str(index))) for index, part in parts))
+
+
+class Chain(_Composite):
+    """Maps in sequence: each takes the features of the one before."""
+
+    name = "chain"
+
+    def fit_batches(self, batches: Batches) -> Self:
+        fitted, inputs = list[FeatureMap](), next(iter(batches())).shape[1]
+        for part in self.parts[:-1]:
+            fitted.append(part.fit_batches(batches))
+            inputs = _width_to_pass_on(fitted[-1], inputs)
+            batches = functools.partial(_through, fitted[-1], batches)
+        return type(self)(*fitted, self.parts[-1].fit_batches(batches))
+
+    def width(self, inputs: int) -> int:
+        for part in self.parts[:-1]:
+            inputs = _width_to_pass_on(part, inputs)
+        return self.parts[-1].width(inputs)
+
+    def _apply(self, rows: Floats) -> Matrix:
+        for part in self.parts[:-1]:
+            rows = as_rows(part._apply(rows))
+        return self.parts[-1]._apply(rows)
+
+
+class Stack(_Composite):
+    """Maps side by side on the same inputs. The result is sparse if any part is."""
+
+    name = "stack"
+
+    def fit_batches(self, batches: Batches) -> Self:
+        return type(self)(*(part.fit_batches(batches) for part in self.parts))
+
+    def width(self, inputs: int) -> int:
+        return self._within(sum(part.width(inputs) for part in self.parts), MOST_SPARSE, "Use smaller parts.")
+
+    def _apply(self, rows: Floats) -> Matrix:
+        blocks: list[Any] = [part._apply(rows) for part in self.parts]
+        if any(map(sparse.issparse, blocks)):
+            return sparse.hstack(list(map(as_sparse, blocks)), format="csr")
+        return np.hstack(blocks)
+
+
+def _width_to_pass_on(part: FeatureMap, inputs: int) -> int:
+    return part._within(part.width(inputs), _MOST_TO_PASS_ON, "So wide a map must come last in a chain.")
+
+
+def _through(feature_map: FeatureMap, batches: Batches) -> Iterator[Floats]:
+    own = copy.deepcopy(feature_map)
+    for rows in batches():
+        for part in slices(len(rows), own.width(rows.shape[1])):
+            yield as_rows(own(rows[part]))
+
+
+def parse(text: str, columns: Sequence[str] = ()) -> FeatureMap:
+    """The map that text such as `scale > polynomial:degree=2 + tiles:tilings=4,columns=x/y` describes.
+
+    `>` chains maps, `+` stacks those chains, and `/` separates a list. `columns` are the inputs' names.
+    """
+    chains = []
+    for chain in re.split(r"\+(?!\d)", text):
+        first, *later = chain.split(">")
+        maps = [*_parse_one(first, columns), *(each for part in later for each in _parse_one(part, ()))]
+        chains.append(Chain(*maps) if len(maps) > 1 else maps[0])
+    return Stack(*chains) if len(chains) > 1 else chains[0]
+
+
+def _parse_one(text: str, columns: Sequence[str]) -> list[FeatureMap]:
+    name, _, listed = text.partition(":")
+    kind = map_named(name)
+    if issubclass(kind, _Composite):
+        raise InputError("Write a chain as 'first > second', and a stack as 'one + another'.")
+    accepted = [*(field.name for field in dataclasses.fields(kind) if field.init), "columns"]
+    chosen: list[FeatureMap] = []
+    settings = {}
+    for entry in filter(str.strip, listed.split(",")):
+        key, equals, value = (part.strip() for part in entry.partition("="))
+        if not equals or key.lower() not in accepted:
+            raise InputError(
+                f"{kind.name} can't take {entry.strip()!r}. Write NAME=VALUE, with / between the values of a list, "
+                f"for any of {', '.join(accepted)}."
+            )
+        items = [item.strip() for item in value.split("/")]
+        if key.lower() == "columns":
+            chosen = [Columns([_position(item, columns) for item in items])]
+        else:
+            values = [_number(key, item) for item in items]
+            settings[key.lower()] = values if len(values) > 1 else values[0]
+    return [*chosen, kind(**settings)]
+
+
+def _position(name: str, columns: Sequence[str]) -> int:
+    names = [column.casefold() for column in columns]
+    if name.casefold() not in names:
+        raise InputError(f"{name!r} is not among this map's inputs: {', '.join(columns) or 'they have no names'}.")
+    return columns.index(name) if name in columns else names.index(name.casefold())
+
+
+def _number(key: str, text: str) -> Any:
+    try:
+        return json.loads(text.lower()) if re.fullmatch(r"(?i)true|false|-?\d+", text) else float(text)
+    except ValueError:
+        raise InputError(f"{key} is {text!r}, but it must be a number, true or false.") from None

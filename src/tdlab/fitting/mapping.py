@@ -1,0 +1,74 @@
+"""A feature map on a log's numeric columns."""
+
+import copy
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from tdlab import features
+from tdlab.arrays import Integers, Sparse
+from tdlab.errors import InputError
+from tdlab.features import FeatureMap
+from tdlab.features.base import slices
+from tdlab.logs import Log, Steps
+
+_MOST_DENSE = 1024
+
+
+def fitted_map(given: FeatureMap | str | None, log: Log) -> FeatureMap | None:
+    """The map, or the one that the text describes, with its ranges taken from the log."""
+    if given is None:
+        return None
+    if not isinstance(given, FeatureMap | str):
+        raise InputError(f"feature_map must be a map from tdlab.features, or text such as 'tiles', not {given!r}.")
+    if not log.feature_columns:
+        raise InputError(f"A feature map takes numeric columns. Name those of {log.name} with --features.")
+    feature_map = features.parse(given, log.feature_columns) if isinstance(given, str) else given
+
+    def batches() -> Any:
+        for steps in log.batches():
+            yield np.vstack([steps.features, steps.next_features])  # type: ignore[list-item]
+
+    fitted = feature_map.fit_batches(batches)
+    if fitted.remembers:
+        raise InputError(
+            "Traces depend on the rows before, but a model of a log values each row by itself. "
+            "Add the moving averages to the table as columns, or use tdlab stream."
+        )
+    width = fitted.width(len(log.feature_columns))
+    if width > _MOST_DENSE and not is_sparse(fitted, log):
+        raise InputError(f"The map makes {width:,} dense features, and a log's limit is {_MOST_DENSE:,}. Use tiles.")
+    return fitted
+
+
+def is_sparse(feature_map: FeatureMap, log: Log) -> bool:
+    return sparse.issparse(feature_map(np.zeros((0, len(log.feature_columns)))))
+
+
+def numbers_per_row(feature_map: FeatureMap, rows: Any) -> int:
+    """How many features the first row has. A copy makes them, so that the map's counts don't change."""
+    return int(copy.deepcopy(feature_map)(rows[:1]).size)
+
+
+def pieces(steps: Steps, row_size: int) -> Iterator[Steps]:
+    for rows in slices(len(steps), row_size):
+        yield Steps(**{name: array[rows] for name, array in steps.arrays().items()})
+
+
+def active_in(feature_map: FeatureMap, batches: Iterable[Any]) -> Integers:
+    """The features of a sparse map that some row has, in order."""
+    seen = np.zeros(0, np.int32)
+    for rows in batches:
+        seen = np.union1d(seen, feature_map(rows).indices)
+    return seen
+
+
+def only(known: Integers, matrix: Sparse) -> Sparse:
+    """These columns of the matrix, at a cost that doesn't grow with the others."""
+    places = np.searchsorted(known, matrix.indices).clip(max=len(known) - 1).astype(matrix.indices.dtype)
+    values = np.where(known[places] == matrix.indices, matrix.data, np.float64(0))
+    kept = sparse.csr_array((values, places, matrix.indptr.copy()), (matrix.shape[0], len(known)))
+    kept.eliminate_zeros()
+    return kept
