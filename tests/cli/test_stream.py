@@ -16,6 +16,8 @@ import pandas as pd
 import pytest
 
 import tdlab as td
+from tdlab.plots.streams import Recent
+from tdlab.streams.feeds import Batch
 
 COMMAND = [sys.executable, "-c", "import sys, tdlab.cli; sys.exit(tdlab.cli.main())", "stream"]
 CLEAN = "time,a,b\n2024-03-13 10:00:00,1,20\n2024-03-13 10:05:00,2.5,\n2024-03-13 10:05:00,1.5,21\n"
@@ -132,9 +134,10 @@ def test_parquet_and_chosen_signals(tdlab):
         ("t,a\n1,1\n,2\n", "4 --time t", "row 2, column 't': '' is not a time"),
         ("t,a\n1,1\n2,2\n", "5s --time t", "--time-unit"),
         ("t,a\n1,1\n2,2\n", "5s", "--time"),
+        ("t,a\n,kW\n1,1\n2,2\n", "5s --time t", "row 1, column 't': '' is not a time"),
         ("t,a\n01/02/2024,1\n02/02/2024,2\n", "4 --time t", "day first or month first"),
         ("a,b\n1,1\n2,2\n3,ERR\n", "4", "row 3, column 'b': 'ERR' is not a plain number"),
-        ("a,b\n1,1\n2,2,2\n3,3\n", "4", "2"),
+        ("a,b\n1,1\n2,2,2\n3,3\n", "4", "Correct"),
         ("a,a\n1,1\n", "4", "2 columns named 'a'"),
         ("a,b\n1,1\n", "4 --signals c", "no column 'c'"),
         ("a,b\n", "4", "no rows"),
@@ -211,6 +214,32 @@ def test_a_file_resumes_byte_for_byte_after_each_kind_of_stop(tdlab):
     for _ in range(2):
         tdlab(f"stream {flags}")
         assert Path("out.csv").read_bytes() == Path("whole.csv").read_bytes()
+
+
+def test_a_signal_ends_a_pipe_but_abandons_a_file(tdlab):
+    Path("in.csv").write_text(table(walks(150_000, 6)))
+    Path("out.csv").write_text("old")
+    with started("in.csv --horizons 4,16 --out out.csv") as process:
+        wait_for(lambda: list(Path().glob(".*.out.csv")), process)
+        process.terminate()
+        assert process.wait() == 143
+    assert Path("out.csv").read_text() == "old"
+    with started("- --horizons 4 --out out.csv") as process:
+        process.stdin.write("a\n1\n")
+        wait_for(lambda: list(Path().glob("out.older*")) and lines_in("out.csv") == 2, process)
+        process.terminate()
+        assert process.wait() == 143
+    assert Path("out.csv").read_text() == "a@4\n1.0\n"
+    assert sorted(path.name for path in Path().iterdir()) == ["in.csv", "out.csv"]
+
+
+def test_the_plot_keeps_only_the_latest_rows():
+    recent, rows = Recent(td.Stream(1, [4])), np.arange(450_000.0)
+    for part in np.split(rows, [7, 250_000, 390_000]):
+        recent.add(Batch(part[:, None], part, np.empty((len(part), 0))), -part[:, None, None])
+    times, readings, predictions = recent.rows()
+    for kept in (times, readings[:, 0], -predictions[:, 0, 0]):
+        np.testing.assert_array_equal(kept, rows[-200_000:])
 
 
 def test_a_kill_in_the_middle_of_a_save_loses_nothing(tdlab):

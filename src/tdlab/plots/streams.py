@@ -138,5 +138,6 @@ def _draw_ratios(axes: Axes, scores: Sequence[Score], everything: Sequence[Score
     edges = np.linspace(min([0.5, *ratios]), max([1.1, *ratios]), 31)
     axes.hist([score.ratio for score in scores if score.ratio is not None], list(edges), color=_PREDICTION, rwidth=0.85)
     axes.axvline(1, color=_NOTE, linestyle="--", linewidth=1)
+    axes.set_ylim(0, max(1, axes.get_ylim()[1]))
     axes.yaxis.set_major_locator(MaxNLocator(3, integer=True))
     axes.set_xlabel("error ÷ better baseline's (below 1 is a gain)", fontsize="small")

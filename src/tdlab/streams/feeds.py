@@ -148,6 +148,8 @@ class Feed:
     def _set_clock(self, unit: str | None, time_format: str | None) -> None:
         self._clock = self._time_reader(time_format)
         [first] = self._clock.read(self._stamps(self._rows.survey[:1]))
+        if not np.isfinite(first):
+            raise self._refusal(1, self._rows.survey[0], np.False_, first)
         name = ",".join(self.time_columns)
         if not self._clock.numeric:
             if unit:
