@@ -13,7 +13,7 @@ _KINDS: dict[str, Any] = {kind.kind: kind for kind in (FeatureMap, MappedLearner
 
 
 def load(path: PathLike) -> Any:
-    """The learner or `Stream` that `save` wrote, ready to carry on, or the `ValueModel` that `tdlab fit` wrote."""
+    """The learner, map or `Stream` that `save` wrote, ready to carry on, or the `ValueModel` that `tdlab fit` wrote."""
     with open_archive(path) as (description, arrays):
         kind = _KINDS.get(description["kind"]) or method_named(description["method"])
         return kind.from_archive(description, arrays)

@@ -7,6 +7,7 @@ import numpy as np
 from tdlab.arrays import Floats
 from tdlab.compiling import inlined
 from tdlab.streams.records import Record, record
+from tdlab.streams.screening import is_out
 
 _TIME_SCALES = np.array([2.0, 4, 8, 16, 32, 64, 256, 1024, 4096])
 _DAY = 86400.0
@@ -41,14 +42,15 @@ def fill_calendar(terms: Floats, time: float, age: float) -> None:
 
 @inlined
 def advance_inputs(inputs: Record, screen: Record, move: float, tick: float, calendar: Floats) -> None:
-    x = inputs.features
+    """Through an outage nothing is forgotten, and the cycles keep turning."""
+    x, fading = inputs.features, 0.0 if is_out(screen) else 1.0
     x[0] = move
     for i in range(len(_TIME_SCALES)):
-        x[_GAPS + i] = gap_after(x[_GAPS + i], move, 1 - 1 / min(_TIME_SCALES[i], screen.rows), screen.scale)
+        x[_GAPS + i] = gap_after(x[_GAPS + i], move, 1 - fading / min(_TIME_SCALES[i], screen.rows), screen.scale)
     for i in range(CYCLES):
         if inputs.frequencies[i]:
             at, angle = FIRST_CYCLE + 2 * i, inputs.frequencies[i] * tick
-            decay = math.exp(-angle / (2 * math.pi * _CYCLES_REMEMBERED))
+            decay = math.exp(-fading * angle / (2 * math.pi * _CYCLES_REMEMBERED))
             cosine, sine = decay * math.cos(angle), decay * math.sin(angle)
             real = cosine * x[at] - sine * x[at + 1] + move / (math.pi * _CYCLES_REMEMBERED)
             x[at + 1] = flushed(sine * x[at] + cosine * x[at + 1], screen.scale)

@@ -29,13 +29,15 @@ COLUMN = record(
     "lead",  # the prediction less the last reading
     "gap",  # the level less its moving average
     "shortfall",  # the mean of 1 - γ
-    "noise",  # the mean squared TD error of `change`, in usual moves
+    "residual",  # the discounted sum of past TD errors of `change`, in usual moves: as large as an error in the return
+    "noise",  # its mean square
     "error_size",  # the mean squared TD error of the prediction
     regression=REGRESSION,
     blend=BLEND,
     tally=TALLY,
 )
 _SOLVE_INTERVAL = 32
+_NOISE_HORIZONS = 8.0
 _MEMORY_ROWS, _MEMORY_HORIZONS = 8192.0, 128.0
 _BLEND_ROWS, _BLEND_HORIZONS = 1024.0, 32.0
 _FIRST_ERRORS, _MOST_SURPRISE, _SURPRISE_REACH = 8, 1000.0, 8.0
@@ -99,23 +101,27 @@ def forget_cycle(signal: Record, columns: Record, place: int) -> None:
 @inlined
 def _predict(column: Record, screen: Record, x: Floats, move: float, gamma: float, unit: float) -> None:
     regression, blend = column.regression, column.blend
-    credit_move(regression, move, gamma)
-    credit_blend(blend, move, gamma)
-    column.gap = gap_after(column.gap, move, min(gamma, 1 - 1 / screen.rows), screen.scale)
     column.shortfall = recent_mean(column.shortfall, 1 - gamma, screen.rows)
-    if not unit and screen.silence:
+    if is_out(screen):
+        # What happens in an outage is unknown, so the open returns end on the last prediction.
+        credit_move(regression, column.change, 0.0)
+        credit_blend(blend, column.change, 0.0)
         column.change = flushed(gamma * column.change, screen.scale)
         column.lead = flushed(gamma * column.lead, screen.scale)
         return
+    credit_move(regression, move, gamma)
+    credit_blend(blend, move, gamma)
+    column.gap = gap_after(column.gap, move, min(gamma, 1 - 1 / screen.rows), screen.scale)
     learnt = predicted_change(regression, x)
-    doubt = column.noise * (screen.scale * _rows_ahead(column)) ** 2
+    doubt = 4 * column.noise * screen.scale**2 * _rows_ahead(column)
     choose_shares(blend, mixture(blend, -column.gap, learnt), doubt)
     change = mixture(blend, -column.gap, learnt)
-    column.noise = recent_mean(column.noise, ((move + gamma * change - column.change) * unit) ** 2, screen.rows)
+    column.residual = flushed(gamma * column.residual + (move + gamma * change - column.change) * unit, 1.0)
+    column.noise = recent_mean(column.noise, column.residual**2, screen.rows, _NOISE_HORIZONS * _rows_ahead(column))
     column.change = column.lead = change
     if screen.suspicion:
         retained = 1 + mixture(blend, -gamma, predicted_change(regression, RESPONSE))
-        column.lead += trusted_level(screen, gamma, max(retained, 0.0)) - screen.reading
+        column.lead += trusted_level(screen, gamma, retained) - screen.reading
     open_return(regression, x, unit * unit)
     open_blend(blend, -column.gap, learnt)
 

@@ -51,13 +51,13 @@ def predicted_change(regression: Record, x: Floats) -> float:
 def solve(regression: Record, gram: Floats, bootstrap: float, noise: float, rows_ahead: float, lower: Floats) -> None:
     """Set the weights, by Cholesky's method with `lower` as room to work.
 
-    The ridge is the Bayesian one for TD errors of variance `noise`. Returns overlap, so a feature that persists
+    The ridge is the Bayesian one for errors of variance `noise`. Returns overlap, so a feature that persists
     sees the same error many times over, and is shrunk the more.
     """
     w = regression.weights
     for i in range(FEATURES):
         overlap = rows_ahead * PERSISTENCE[i] / (rows_ahead + PERSISTENCE[i])
-        ridge = noise * rows_ahead * overlap / _PRIOR_VARIANCE + _LEAST_RIDGE * (1 + gram[i * FEATURES + i])
+        ridge = 2 * noise * overlap / _PRIOR_VARIANCE + _LEAST_RIDGE * (1 + gram[i * FEATURES + i])
         total = regression.moments[i] + regression.trace[i] * bootstrap
         pivot = gram[i * FEATURES + i] + ridge
         if gram[i * FEATURES + i]:

@@ -1,6 +1,7 @@
 """Keep spikes, junk and outages away from what learns.
 
-Learning follows a signal's `level`, which moves as the readings do but by no more than `_REACH` usual moves a row.
+Learning follows a signal's `level`, which is its last reading within `_REACH` usual moves of the level before.
+A reading farther off is held back until `_PATIENCE` of them in a row show a real shift.
 """
 
 import math
@@ -21,6 +22,7 @@ SCREEN = record(
     "outliers",  # their summed squares
     "lasting",  # the part of that which the next reading bore out
     "precedent",  # the size of the last real shift, fading
+    "displacement",  # the last shift that was kept from learning, until it is undone
     "last_vast",
     "earlier_vast",
 )
@@ -31,7 +33,7 @@ _OUTLIERS_KEPT, _PRECEDENT_KEPT = 0.95, 1 - 1 / 2048
 _PATIENCE = 3
 # A spike is two moves, so the least of the first three is a true one.
 _FIRST_MOVES = 3
-_LARGEST, _SMALLEST = 1e100, 1e-100
+_LARGEST, _SMALLEST = 1e60, 1e-50
 
 
 @inlined
@@ -54,16 +56,20 @@ def screen_reading(screen: Record, value: float) -> float:
         screen.outliers = _OUTLIERS_KEPT * screen.outliers + size
         screen.lasting = _OUTLIERS_KEPT * screen.lasting + size * (jump < abs(wanted))
     reach = max(_REACH * screen.scale, 2 * screen.precedent) if screen.moves >= _FIRST_MOVES else 0.0
-    move: float = min(max(wanted, -reach), reach)
-    screen.suspicion = 0 if move == wanted else screen.suspicion + 1
+    if abs(wanted + screen.displacement) <= reach < abs(wanted):  # A run of junk has ended.
+        wanted, screen.displacement = wanted + screen.displacement, 0.0
+    screen.suspicion = 0 if abs(wanted) <= reach else screen.suspicion + 1
+    move: float = 0.0 if screen.suspicion else wanted
     if screen.suspicion == _PATIENCE:
         screen.suspicion = 0
         move = _accept_shift(screen, wanted) if reach else 0.0
-    screen.level = screen.level + move if screen.suspicion else value
+    if not screen.suspicion:
+        screen.level = value
     screen.reading, screen.silence = value, 0
     screen.readings += 1
     if jump > _SMALLEST:
-        _rescale(screen, jump, move)
+        # An outlier widens the reach a little, so that outliers which are common come to be learnt from.
+        _rescale(screen, jump, reach if screen.suspicion == 1 else move)
     return move
 
 
@@ -75,6 +81,7 @@ def _accept_shift(screen: Record, shift: float) -> float:
         familiar = size <= 4 * min(screen.last_vast, screen.earlier_vast)
         screen.last_vast, screen.earlier_vast = size, screen.last_vast
         if not familiar:
+            screen.displacement = shift
             return 0.0
     screen.precedent = size
     return shift
@@ -92,9 +99,9 @@ def _rescale(screen: Record, jump: float, move: float) -> None:
 
 
 @inlined
-def recent_mean(mean: float, value: float, count: float) -> float:
-    """The mean of all `count` values at first, and later of the last few hundred."""
-    return update_mean(mean, min(count, _RECENT) - 1, value, 1.0)[0]
+def recent_mean(mean: float, value: float, count: float, memory: float = 0.0) -> float:
+    """The mean of all `count` values at first, and later of the last few hundred, or of `memory` if more."""
+    return update_mean(mean, min(count, max(_RECENT, memory)) - 1, value, 1.0)[0]
 
 
 @inlined
@@ -106,13 +113,14 @@ def is_out(screen: Record) -> bool:
 
 @inlined
 def trusted_level(screen: Record, discount: float, retained: float) -> float:
-    """The level, plus as much of an outlier as is likely to last, given the share of an ordinary move that is `retained`.
+    """The level, plus as much of an outlier as is likely to last.
 
+    `retained` is how much of an ordinary move the prediction keeps.
     With no outlier to go by, the share is the one that loses nothing to the moving average if this is a spike,
     and at most 9% to the last reading if it is a step.
     """
     prior = math.sqrt((1 - discount) / (1 + discount))
     excess = screen.reading - screen.level
     weight = excess * excess / 4 + _SMALLEST**2
-    share = (screen.lasting * retained + weight * prior * screen.suspicion**2) / (screen.outliers + weight)
+    share = (screen.lasting * max(retained, 0.0) + weight * prior * screen.suspicion**2) / (screen.outliers + weight)
     return float(screen.level + min(1.0, share) * excess)

@@ -59,6 +59,11 @@ class Stream:
         """Each prediction's name, `SIGNAL@HORIZON`, signal by signal."""
         return [f"{signal}@{horizon}" for signal in self.signals for horizon in self.horizons]
 
+    @property
+    def features(self) -> Floats:
+        """What the latest predictions were made from: a row for each signal, in its own units."""
+        return np.array(self._signals["inputs"]["features"])
+
     def step(self, row: Any, time: Any = None, *, surprise: bool = False) -> Any:
         """Take one row, and return predictions of shape (signals, horizons).
 
