@@ -112,6 +112,13 @@ def test_bad_rows_leave_it_as_it_was(form):
         learner.partial_fit(td.Transitions(form(data.features), data.rewards, form(spoiled), 0.9))
     with pytest.raises(td.InputError, match="on-policy"):
         learner.partial_fit(td.Transitions(data.features, data.rewards, data.next_features, 0.9, ratios=0.5))
+    for bad in (
+        (spoiled[400], 1.0, spoiled[0], 0.9),
+        (spoiled[0], 1.0, spoiled[0], 1.5),
+        (np.ones(3), 1.0, np.ones(3), 0.9),
+    ):
+        with pytest.raises(td.InputError):
+            learner.step(*bad)
     np.testing.assert_array_equal(learner.weights, before)
 
 

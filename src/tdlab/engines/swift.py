@@ -42,13 +42,24 @@ def learn_dense(table: Any, tally: Any, settings: Settings, features: Any, next_
     """The number of rows taken, or DIVERGED."""
     rewards, discounts, cuts = rows
     for t in range(len(features)):
-        next_value = 0.0
-        for i in range(table.shape[1]):
-            next_value += table[WEIGHT, i] * next_features[t, i]
-        target = rewards[t] + discounts[t] * next_value
-        if not _step(table, table.shape[1], tally, settings, features[t], target, rewards[t], discounts[t], cuts[t]):
+        if not _dense_step(table, tally, settings, features[t], next_features[t], rewards[t], discounts[t], cuts[t]):
             return DIVERGED
     return len(features)
+
+
+@kernel
+def learn_one(
+    table: Any, tally: Any, values: Any, x: Any, next_x: Any, reward: float, discount: float, cut: bool
+) -> int:
+    """As `learn_dense`, for one unchecked row, which is not taken if it looks wrong. Plain tuples pass faster."""
+    if not (len(x) == len(next_x) == table.shape[1] and 0 <= discount <= 1):
+        return 0
+    total = reward
+    for i in range(len(x)):
+        total += abs(x[i]) + abs(next_x[i])
+    if not math.isfinite(total):
+        return 0
+    return 1 if _dense_step(table, tally, Settings(*values), x, next_x, reward, discount, cut) else DIVERGED
 
 
 @kernel
@@ -83,6 +94,16 @@ def learn_sparse(
                 table[FADE, column] *= decay
             x[column] = 0.0
     return len(rewards)
+
+
+@inlined
+def _dense_step(
+    table: Any, tally: Any, settings: Settings, x: Any, next_x: Any, reward: float, discount: float, cut: bool
+) -> bool:
+    next_value = 0.0
+    for i in range(len(x)):
+        next_value += table[WEIGHT, i] * next_x[i]
+    return _step(table, len(x), tally, settings, x, reward + discount * next_value, reward, discount, cut)
 
 
 @inlined

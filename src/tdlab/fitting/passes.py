@@ -60,7 +60,7 @@ class Passes:
         weights, last_change = self._best_constant(), None
         passes, share, rested, retreats = 0, _FIRST_SHARE, False, 0
         while passes + self._copies <= self._most:
-            sizes: dict[str, Any] = dict.fromkeys(left_out, Relative(share))
+            sizes: dict[str, Any] = dict.fromkeys(left_out, Relative(share)) | self._bounds(share)
             learner = dataclasses.replace(self._learner, initial_weights=weights / self._scales, **sizes)
             whole_round = 2 * passes <= self._most
             try:
@@ -84,6 +84,14 @@ class Passes:
                 share /= 2
             weights, last_change, rested = weights + change, change, small
         return Outcome(weights, passes, settled=False)
+
+    def _bounds(self, share: float) -> dict[str, Any]:
+        """Step sizes that are learnt don't fall by themselves, and would leave a bias. So their bound falls."""
+        learner: Any = self._learner
+        if not hasattr(learner, "max_step_size"):
+            return {}
+        most = max(share * learner.max_step_size, learner.min_step_size)
+        return {"max_step_size": most, "step_size": min(learner.step_size, most)}
 
     def _batches(self) -> Iterable[Transitions]:
         return self._kept or map(self._dealt, self._encoding.transitions())

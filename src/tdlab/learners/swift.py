@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from tdlab import checks
@@ -76,6 +77,10 @@ class _Sparse(_Dense):
         return taken
 
 
+def _is_vector(features: Any) -> bool:
+    return type(features) is np.ndarray and features.ndim == 1 and features.dtype in (np.float64, np.float32)
+
+
 def _scalars(data: Transitions) -> tuple[Any, ...]:
     return np.array(data.rewards), data.continuation, data.terminated | data.truncated
 
@@ -121,6 +126,47 @@ class SwiftTD(Learner[_Dense]):
     def step_sizes(self) -> Floats:
         """A copy of each feature's step size."""
         return self._collect(lambda state: state.read(swift.STEP_SIZE, slice(None)))
+
+    def step(
+        self,
+        features: Any,
+        reward: ArrayLike,
+        next_features: Any,
+        discount: ArrayLike,
+        ratio: ArrayLike = 1.0,
+        terminated: bool = False,
+        truncated: bool = False,
+        target_probability: float | None = None,
+        interest: float = 1.0,
+    ) -> Self:
+        progress = self._progress
+        if (
+            len(progress.shape) == 1
+            and progress.failure is None
+            and type(state := progress.states[0]) is _Dense
+            and _is_vector(features)
+            and _is_vector(next_features)
+            and isinstance(reward, float | int)
+            and isinstance(discount, float | int)
+            and isinstance(ratio, float | int)
+            and ratio == 1
+            and terminated in (True, False)
+            and truncated in (True, False)
+        ):
+            row = (
+                float(reward),
+                0.0 if terminated and 0 <= discount <= 1 else float(discount),
+                bool(terminated or truncated),
+            )
+            taken = swift.learn_one(state.table, state.tally, tuple(state.settings), features, next_features, *row)
+            if taken == swift.DIVERGED:
+                progress.failure = DivergenceError(state.steps, _REMEDY)
+                raise progress.failure
+            if taken:
+                return self
+        return super().step(
+            features, reward, next_features, discount, ratio, terminated, truncated, target_probability, interest
+        )
 
     def check(self, data: Transitions) -> None:
         if np.abs(data.ratios - 1).max() > 1e-9:
