@@ -148,7 +148,9 @@ def test_returns_and_scores_match_their_definitions():
         assert np.isnan(returns[-3:, 1, k]).all()
         score = stream.scores()[2 + k]
         assert len(present) - 100 < score.count < len(present) - 15
-        errors = [rms((guess - expected)[present[: score.count]]) for guess in (predictions[:, 1, k], held, average)]
+        errors = [
+            rms((guess - expected)[present[1:][: score.count]]) for guess in (predictions[:, 1, k], held, average)
+        ]
         # Up to 1% of a few returns was unseen when they were counted.
         np.testing.assert_allclose([score.prediction, score.last_reading, score.moving_average], errors, rtol=1e-3)
 

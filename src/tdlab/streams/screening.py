@@ -60,7 +60,8 @@ def screen_reading(screen: Record, value: float) -> float:
         wanted, screen.displacement = wanted + screen.displacement, 0.0
     screen.suspicion = 0 if abs(wanted) <= reach else screen.suspicion + 1
     move: float = 0.0 if screen.suspicion else wanted
-    if screen.suspicion == _PATIENCE:
+    # The first readings have no better claim to be the level than this one.
+    if screen.suspicion == _PATIENCE or (screen.suspicion and screen.readings < _PATIENCE):
         screen.suspicion = 0
         move = _accept_shift(screen, wanted) if reach else 0.0
     if not screen.suspicion:

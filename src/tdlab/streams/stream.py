@@ -102,7 +102,7 @@ class Stream:
         return (predictions, surprises) if surprise else predictions
 
     def scores(self) -> list[Score]:
-        """For each of `columns`, its error and the baselines', over rows with a reading whose return is complete."""
+        """For each of `columns`, its error and the baselines', over readings but the first whose return is complete."""
         tallies = self._columns["tally"]
         return [
             score_of(tallies[s, k], signal, horizon)
