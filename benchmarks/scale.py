@@ -31,18 +31,22 @@ def write_log(path: Path, rows: int) -> None:
                 (hash(-i) % {ACTIONS})::INTEGER AS action, (hash(i + 0.5) % 1000) / 1000 + action / 10 AS reward,
                 1 / {ACTIONS} AS propensity, t = {STEPS - 1} AS terminated
             FROM range({episodes * STEPS}) AS rows(i)
-        ) TO ? (FORMAT parquet)""",
+        ) TO ? (FORMAT {path.suffix[1:]})""",
         [str(path)],
     )
 
 
-def measure(command: list[str]) -> tuple[float, float]:
+def write_policy(path: Path) -> None:
+    path.write_text("state,action\n" + "".join(f"{state},{state % ACTIONS}\n" for state in range(STATES)))
+
+
+def measure(command: list[str], quiet: bool = False) -> tuple[float, float]:
     """Seconds, and the peak resident memory in GB."""
     start = time.perf_counter()
-    process = subprocess.Popen(command)
+    process = subprocess.Popen(command, **dict.fromkeys(["stdout", "stderr"] if quiet else [], subprocess.DEVNULL))
     _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit("The command failed.")
+        sys.exit(f"{command} failed.")
     return time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
@@ -55,7 +59,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = given.folder or Path(scratch)
         log, policy = folder / f"log{given.rows}.parquet", folder / "policy.csv"
-        policy.write_text("state,action\n" + "".join(f"{state},{state % ACTIONS}\n" for state in range(STATES)))
+        write_policy(policy)
         if not log.exists():
             # A child starts with its parent's peak, so the parent must stay small.
             with ProcessPoolExecutor(1) as pool:

@@ -1,6 +1,6 @@
 """A sweep that measures its error at every step, beside the same in JAX; and the gain from more cores.
 
-Needs JAX 0.12 or later, and so Python 3.13. Run as `python benchmarks/sweeps.py`.
+Needs JAX 0.12 or later, and so Python 3.12. Run as `python benchmarks/sweeps.py`.
 """
 
 import functools
@@ -86,6 +86,7 @@ def compare(feature_count, decay_count):
 
 
 if __name__ == "__main__":
-    print(f"TDC(λ), {STEPS:,} steps a run, {CORES} cores, JAX {jax.__version__}\n")
     header = ["Features", "α × λ × runs", "tdlab, ns an update", "JAX", "Speed-up", "Gain over one thread"]
-    print_table(header, itertools.starmap(compare, itertools.product((6, 8, 16, 32), (1, 8))))
+    print_table(
+        header, itertools.starmap(compare, itertools.product((6, 8, 16, 32), (1, 8))), f"Sweeps on {CORES} cores"
+    )

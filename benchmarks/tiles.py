@@ -67,5 +67,7 @@ def swift_rates():
 
 
 if __name__ == "__main__":
-    print_table(["Tile coder", "Million rows a second", "Against PyFixedReps"], tile_rates())
-    print_table(["Features", "tdlab, µs a step", "swifttd", "Speed-up", "Largest gap in predictions"], swift_rates())
+    print_table(["Tile coder", "Million rows a second", "Against PyFixedReps"], tile_rates(), "Tile coding")
+    print_table(
+        ["Features", "tdlab, µs a step", "swifttd", "Speed-up", "Largest gap in predictions"], swift_rates(), "SwiftTD"
+    )

@@ -14,7 +14,8 @@ def best_times(*jobs, repeats=7):
     return [min(taken) for taken in times]
 
 
-def print_table(header, rows):
+def print_table(header, rows, title=""):
+    print(f"### {title}\n\n" if title else "", end="")
     print("|", " | ".join(header), "|\n" + "|---" * len(header) + "|")
     for row in rows:
         print(

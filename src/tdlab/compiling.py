@@ -3,13 +3,15 @@
 import contextlib
 import functools
 import hashlib
+import logging
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -23,10 +25,7 @@ _INLINED: set[Callable[..., Any]] = set()
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls."""
-    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
-    with contextlib.suppress(RuntimeError):  # There is no writable cache folder.
-        compiled.enable_caching()
-    return cast(Function, compiled)
+    return cast(Function, _with_cache(numba.njit(nogil=True, **_OPTIONS)(function)))
 
 
 def inlined(function: Function) -> Function:
@@ -38,27 +37,45 @@ def inlined(function: Function) -> Function:
 
 
 def variant(function: Function, signature: Any, identity: str | None) -> Function:
-    """Compile a closure, which `identity` tells from its siblings. With no identity it is not kept on disk.
-
-    Each variant gets cache files of its own, named for its source too. Numba would not notice an edit to a
-    function that the closure calls, and two processes that add variants to one index can swap their code.
-    """
-    digest = hashlib.sha256(f"{identity} {signature} {_source_digest()}".encode())
-    function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
+    """Compile a closure, which `identity` tells from its siblings. With no identity it is not kept on disk."""
+    function.__qualname__ = f"{function.__name__}_{_digest(identity, signature)}"
     compiled = numba.njit(nogil=True, **_OPTIONS, **_NO_ALLOCATION)(function)
-    if identity is not None:
-        with contextlib.suppress(RuntimeError):
-            compiled._cache = _CacheByName(function)
-    compiled.compile(signature)
+    (compiled if identity is None else _with_cache(compiled)).compile(signature)
     compiled.disable_compile()
     return cast(Function, compiled)
 
 
-class _CacheByName(FunctionCache):  # type: ignore[misc]
-    """Numba's own key holds a pickle of the closure, which differs from one process to the next."""
+def _with_cache(compiled: Any) -> Any:
+    with contextlib.suppress(RuntimeError):  # There is no writable cache folder.
+        compiled._cache = _Cache(compiled.py_func)
+    return compiled
 
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        return codegen.magic_tuple()
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """Files of their own for each signature and processor, stamped with all the compiled source.
+
+    Numba's own cache misses a closure in each new process, doesn't notice an edit to a function that a kernel calls,
+    and lets two processes that add signatures to one index at once swap their code.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        found = super().load_overload(signature, context)
+        if found is None:
+            logging.getLogger("tdlab").info("Compiling for this machine. Later runs will start at once.")
+        return found
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(OSError):  # A full disk costs only the next start.
+            super().save_overload(signature, compiled)
+
+    def _index_key(self, signature: Any, codegen: Any) -> str:
+        key = _digest(signature, codegen.magic_tuple())
+        self._cache_file = IndexDataCacheFile(self._cache_path, f"{self._impl.filename_base}.{key}", _source_digest())
+        return key
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 def read_only(dtype: Any, dimensions: int = 1, layout: str = "A") -> Any:
@@ -68,6 +85,8 @@ def read_only(dtype: Any, dimensions: int = 1, layout: str = "A") -> Any:
 
 @functools.cache
 def _source_digest() -> str:
-    package = Path(__file__).parent
-    files = sorted([Path(__file__), *package.glob("rules/*.py"), *package.glob("engines/*.py")])
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    """Of this file, and every other that has compiled code."""
+    sources = (file.read_bytes() for file in sorted(Path(__file__).parent.rglob("*.py")))
+    return _digest(
+        *(source for source in sources if re.search(rb"tdlab\.(compiling|rules)|import numba|llvmlite", source))
+    )

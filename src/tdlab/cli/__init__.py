@@ -9,7 +9,7 @@ from cyclopts import App, CycloptsError, Parameter
 from tdlab.cli.analyze import analyze
 from tdlab.cli.evaluate import evaluate
 from tdlab.cli.fit import fit, predict
-from tdlab.cli.output import say
+from tdlab.cli.output import say, say_what_the_library_logs
 from tdlab.cli.reproduce import reproduce
 from tdlab.cli.stream import stream
 from tdlab.cli.sweep import sweep
@@ -33,6 +33,7 @@ app.command(sweep)
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0 on success, 1 if learning diverged, and 2 for bad input."""
+    say_what_the_library_logs()
     try:
         app(arguments, exit_on_error=False)
         sys.stdout.flush()

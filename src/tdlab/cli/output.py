@@ -1,6 +1,8 @@
 """Reports go to standard output; messages and progress go to standard error. Users' text stays text."""
 
+import functools
 import json
+import logging
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -17,6 +19,15 @@ def plain(text: object) -> str:
 
 def say(message: str) -> None:
     print(plain(message), file=sys.stderr)
+
+
+@functools.cache
+def say_what_the_library_logs() -> None:
+    """Each message once."""
+    handler, say_once = logging.Handler(), functools.cache(say)
+    handler.emit = lambda record: say_once(record.getMessage())  # type: ignore[method-assign]
+    logging.getLogger("tdlab").addHandler(handler)
+    logging.getLogger("tdlab").setLevel(logging.INFO)
 
 
 def print_json(report: Mapping[str, Any]) -> None:

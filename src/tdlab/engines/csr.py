@@ -6,7 +6,9 @@ import numpy as np
 
 from tdlab.arrays import Sparse
 from tdlab.compiling import inlined
-from tdlab.engines.simd import lane, load, store, with_lane
+from tdlab.engines.simd import lane, load, prefetch, store, with_lane
+
+_ENTRIES_AHEAD = np.uint64(256)
 
 
 def csr_arrays(matrix: Sparse) -> tuple[Any, ...]:
@@ -20,6 +22,19 @@ def entries(matrix: Any, t: Any) -> Any:
     """Row t of a CSR matrix: where its entries start and stop, and the arrays that hold them."""
     starts, columns, values = matrix
     return np.uint64(starts[t]), np.uint64(starts[t + np.uint64(1)]), columns, values
+
+
+@inlined
+def prefetch_row(table: Any, features: Any, next_features: Any, t: Any) -> None:
+    """Start to fetch the table's rows for step t's successor, and the entries of the matrices some way on."""
+    start, stop, columns, values = entries(next_features, t)
+    for k in range(start, stop):
+        prefetch(table, (columns[k], 0))
+    for k in range(start + _ENTRIES_AHEAD, stop + _ENTRIES_AHEAD, np.uint64(8)):
+        prefetch(columns, (k,))
+        prefetch(values, (k,))
+        prefetch(features[1], (k,))
+        prefetch(features[2], (k,))
 
 
 @inlined

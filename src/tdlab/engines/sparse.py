@@ -18,16 +18,16 @@ import numpy as np
 from tdlab.arrays import Floats, Integers, as_sparse
 from tdlab.compiling import inlined, read_only, variant
 from tdlab.engines.base import Engine
-from tdlab.engines.csr import csr_arrays, entries, gather, scatter, squared_norms
+from tdlab.engines.csr import csr_arrays, entries, gather, prefetch_row, scatter, squared_norms
 from tdlab.engines.plan import ROWS_TYPE, SETTINGS_TYPE, Change, Plan, Settings, read_row, read_tally, write_fields
 from tdlab.engines.scalars import continuation, is_sound, plus, scalar_step
-from tdlab.engines.simd import aligned_zeros, is_absent, lane, load, prefetch, store, with_lane, zeros
+from tdlab.engines.simd import aligned_zeros, is_absent, lane, load, store, with_lane, zeros
 from tdlab.rules import Dots
 from tdlab.transitions import Transitions
 
 _SMALLEST_SCALE, _LARGEST_SCALE, _SMALLEST_H_SCALE = 1e-5, 1e50, 1e-100
 _NEGLIGIBLE = 1e-13
-_CACHED_ENTRIES = 1 << 16
+_CACHED_ENTRIES, _ROWS_AHEAD = 1 << 16, 2
 # A feature is live if its entry of u isn't zero, so one that would be is left with this instead.
 _ALMOST_ZERO = 1e-150
 
@@ -196,10 +196,8 @@ def _kernel(plan: Plan, *matrix_dtypes: tuple[Any, ...]) -> Callable[..., bool]:
         for visit in range(last + 2):
             t = np.uint64(min(visit, last))
             row, x, next_x = read_row(rows, t), entries(features, t), entries(next_features, t)
-            if far and visit < last:
-                start, stop, columns, _ = entries(next_features, t + np.uint64(1))
-                for k in range(start, stop):
-                    prefetch(table, (columns[k], 0))
+            if far and visit + _ROWS_AHEAD <= last:
+                prefetch_row(table, features, next_features, t + np.uint64(_ROWS_AHEAD))
             dot, y_x = measure(table, pending, h_scale, x, next_x, continuation(row))
             if visit > last or not is_sound(dot, tally):
                 break

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
+from scipy.linalg import lapack
 
 from tdlab.arrays import Floats, Matrix, as_dense
 from tdlab.errors import InputError
@@ -15,6 +16,7 @@ _MOST_TO_WHITEN = 4096
 _MOST_OVERLAPPING = 20_000
 _MOST_FOR_DENSE_LU = 1500
 _SHIFT = 1e-9
+_CLEARLY_INDEPENDENT = 1e-10
 
 
 class System:
@@ -27,7 +29,7 @@ class System:
 
     def __init__(self, moments: Moments) -> None:
         self.moments = moments
-        self.basis, self.rank = whiten(moments.c)
+        self.basis, self.rank = whiten(moments.c, principal=False)
 
     def fixed_point(self, ridge: float = 0.0) -> Floats:
         """The w with (A + ridge I)w = b. It has no part in directions that the rows never excite."""
@@ -97,8 +99,11 @@ def _unit_scaling(squares: Floats) -> Any:
     return sparse.csr_array((squares[seen] ** -0.5, (seen, np.arange(len(seen)))), shape=(len(squares), len(seen)))
 
 
-def whiten(gram: Any) -> tuple[Matrix, int | None]:
-    """A basis B with BᵀCB = I for the directions in which C isn't zero, and their number."""
+def whiten(gram: Any, principal: bool = True) -> tuple[Matrix, int | None]:
+    """A basis B with BᵀCB = I for the directions in which C isn't zero, and their number.
+
+    If `principal`, they are the principal components, the largest last. Any others are quicker to find.
+    """
     scaling = _unit_scaling(gram.diagonal())
     seen = scaling.shape[1]
     correlations = scaling.T @ gram @ scaling
@@ -111,6 +116,11 @@ def whiten(gram: Any) -> tuple[Matrix, int | None]:
                 f"{_MOST_OVERLAPPING:,}. Use fewer, or TDC, whose cost follows the active features."
             )
         return scaling, None
-    variances, directions = np.linalg.eigh(as_dense(correlations))
+    correlations = as_dense(correlations)
+    if not principal:
+        root, failed = lapack.dpotrf(correlations)
+        if not failed and lapack.dpocon(root, np.abs(correlations).sum(axis=0).max())[0] > _CLEARLY_INDEPENDENT:
+            return scaling @ lapack.dtrtri(root)[0], seen
+    variances, directions = np.linalg.eigh(correlations)
     kept = variances > max(seen, 100) * np.finfo(float).eps * variances[-1]
     return scaling @ (directions[:, kept] / np.sqrt(variances[kept])), int(kept.sum())
