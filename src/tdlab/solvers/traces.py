@@ -29,7 +29,7 @@ def emphasised(data: Transitions, trace_decay: float, carried: float) -> tuple[T
 def block_traces(
     data: Transitions, trace_decay: float, carried: Floats, emphatic: bool = False
 ) -> tuple[Matrix, Floats]:
-    """Each row's z = ρ(γλz + x), in float64, with x times its interest if emphatic; and the γλz to carry into the next block."""
+    """Each row's z = ρ(γλz + x), in float64, and the γλz to carry on. If emphatic, x is times its interest."""
     traces = scale_rows(data.ratios * data.interest if emphatic else data.ratios, data.features)
     if trace_decay == 0:
         return traces, carried
