@@ -11,6 +11,7 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto
 
+# To check the types of tdlab.nn, first: .venv/bin/pip install torch==2.13.0
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

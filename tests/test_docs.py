@@ -14,6 +14,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ tdlab (.*)\n((?:[^$].*\n|\n)*)", re.MULTILINE)
+NEEDS_TORCH = re.compile(r"import torch|tdlab\.nn|--model mlp|reproduce spiral")
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +29,8 @@ def example_files(tmp_path_factory):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
 def test_examples_run_and_print_what_is_shown(page, example_files, tmp_path, monkeypatch, capfd):
+    if any(NEEDS_TORCH.search(code) for _, code in BLOCK.findall(page.read_text())):
+        pytest.importorskip("torch")
     monkeypatch.chdir(shutil.copytree(example_files, tmp_path / "page"))
     namespace = {"__name__": "example"}
     for language, code in BLOCK.findall(page.read_text()):

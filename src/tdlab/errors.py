@@ -5,6 +5,10 @@ class InputError(ValueError):
     """The input can't be used. The message names the cause and the remedy, and nothing was changed."""
 
 
+class MissingExtraError(InputError, ModuleNotFoundError):
+    """An optional package is needed. The message says what to install."""
+
+
 class DivergenceError(ArithmeticError):
     """Predictions stopped being finite or grew without bound.
 

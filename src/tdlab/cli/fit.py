@@ -17,7 +17,8 @@ def fit(
     /,
     *,
     discount: float,
-    method: str = "lstd",
+    method: str | None = None,
+    model: str = "linear",
     policy: str | None = None,
     feature_map: str | None = None,
     out: Path | None = None,
@@ -35,12 +36,13 @@ def fit(
     Args:
         log: A table with one row a step, in any order.
         discount: How much a reward one step later counts, from 0 to 1.
-        method: Such as lstd, td, gtd2, tdc or gradient-mc.
+        method: Such as lstd, td, gtd2, tdc or gradient-mc. By default lstd, or tdrc for a network.
+        model: linear, or mlp for a neural network on the --features columns, which needs PyTorch.
         policy: A file with the policy to learn about. Without one, it is the policy that wrote the log.
         feature_map: Features to make from the --features columns: tiles, aggregate, one-hot, fourier, radial,
             polynomial or scale, with any settings, as in tiles:tiles=8,tilings=8. Ranges come from the log.
         out: Where to save the model, for tdlab predict.
-        trace_decay: Lambda, from 0 to 1. Left out it is 0, except that lstd on numeric columns chooses it.
+        trace_decay: Lambda, from 0 to 1. Left out it is 0, except on numeric columns, where lstd and mlp choose it.
         step_size: For iterative methods. Derived from the log if left out.
         secondary_step_size: For gradient-TD methods. Derived from the log if left out.
         ridge: For least squares; added to the sums.
@@ -68,6 +70,7 @@ def fit(
             steps,
             discount=discount,
             method=method,
+            model=model,
             policy=policy,
             feature_map=feature_map,
             passes=passes,
@@ -81,7 +84,8 @@ def fit(
     else:
         print_table(_report(result))
     if not result.settled:
-        say(f"{result.method} did not settle in {result.passes:,} passes. Raise --passes, or use --method lstd.")
+        remedy = "Raise --passes." if result.held_out else "Raise --passes, or use --method lstd."
+        say(f"{result.method} did not settle in {result.passes:,} passes. {remedy}")
 
 
 def predict(model: Path, table: str, /, *, out: Path | None = None, spelling: TableOptions = TableOptions()) -> None:
@@ -127,11 +131,8 @@ def _report(result: "Fit") -> list[tuple[str, Any]]:
         lines.append(("States with no data", f"{result.pooled_states:,}, each counted as an average state"))
     if result.passes > 1 or not result.settled:
         lines.append(("Passes", f"{result.passes:,} ({'settled' if result.settled else 'not settled'})"))
-    return [
-        *lines,
-        (
-            "Projected Bellman error",
-            f"{result.projected_bellman_error:.3g} (shows convergence, not accuracy)",
-        ),
-        ("Mean start value", result.mean_start_value),
-    ]
+    if result.held_out:
+        lines.append(("Held out", f"{result.held_out:,} transitions, which told the network when to stop"))
+    if (error := result.projected_bellman_error) is not None:
+        lines.append(("Projected Bellman error", f"{error:.3g} (shows convergence, not accuracy)"))
+    return [*lines, ("Mean start value", result.mean_start_value)]

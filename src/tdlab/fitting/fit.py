@@ -8,7 +8,7 @@ from typing import Any
 from tdlab import checks
 from tdlab.errors import InputError
 from tdlab.features import FeatureMap
-from tdlab.fitting.encoding import encode
+from tdlab.fitting.encoding import Encoding, encode
 from tdlab.fitting.mapping import fitted_map
 from tdlab.fitting.model import ValueModel
 from tdlab.fitting.passes import Outcome, Passes
@@ -38,7 +38,9 @@ class Fit:
         passes: Passes made over the log.
         settled: Whether more passes would change the predictions by much less than their sampling error.
         projected_bellman_error: Mean squared, on this log. It shows convergence, and is no measure of accuracy.
+            None for a network.
         mean_start_value: The mean value of the episodes' first states.
+        held_out: Transitions that a network didn't learn from, and that told it when to stop.
     """
 
     model: ValueModel = dataclasses.field(repr=False)
@@ -54,15 +56,17 @@ class Fit:
     pooled_states: int
     passes: int
     settled: bool
-    projected_bellman_error: float
+    projected_bellman_error: float | None
     mean_start_value: float
+    held_out: int = 0
 
 
 def fit(
     log: Any,
     *,
     discount: float,
-    method: str = "lstd",
+    method: str | None = None,
+    model: str = "linear",
     policy: Any = None,
     feature_map: FeatureMap | str | None = None,
     passes: int | None = None,
@@ -74,7 +78,8 @@ def fit(
     Args:
         log: A `Log`, or a file or data frame with the default column names.
         discount: In [0, 1].
-        method: A method's name, such as "lstd", "td", "gtd2" or "tdc".
+        method: A method's name, such as "lstd", "td", "gtd2" or "tdc". By default "lstd", or "tdrc" for a network.
+        model: "linear", or "mlp" for a neural network on numeric columns, which needs PyTorch.
         policy: A policy file or data frame. Without one, the values are the logging policy's.
         feature_map: A map of the numeric columns, or text such as "tiles:tilings=4". Its ranges come from the log.
         passes: The most passes that an iterative method may make before it has settled.
@@ -84,7 +89,13 @@ def fit(
     discount = checks.number("discount", discount, 0, 1)
     if passes is not None:
         checks.count("passes", passes)
-    learner = _learner(method, settings)
+    if model.lower() == "mlp":
+        if feature_map is not None:
+            raise InputError("A network makes its own features. Leave out the feature map, or use a linear model.")
+        return _fit_network(log, policy, discount, (method or "tdrc").lower(), passes, progress, settings)
+    if model.lower() != "linear":
+        raise InputError(f"There is no model called {model!r}. Choose linear or mlp.")
+    learner = _learner(method or "lstd", settings)
     log = log if isinstance(log, Log) else read_log(log)
     feature_map = fitted_map(feature_map, log)
     encoding = encode(log, None if policy is None else read_policy(policy, log), discount, feature_map)
@@ -105,19 +116,57 @@ def fit(
         model=encoding.model(outcome.weights),
         method=learner.name,
         trace_decay=trace_decay,
-        rows=log.rows,
-        transitions=log.transitions,
-        episodes=log.episodes,
-        dropped={reason: len(rows) for reason, rows in log.dropped.items()},
-        features=encoding.described,
-        rank=encoding.rank,
         hash_load=max(loads, default=None),
-        pooled_states=encoding.pooled,
         passes=outcome.passes,
         settled=outcome.settled,
         projected_bellman_error=system.projected_bellman_error(outcome.weights),
         mean_start_value=float(encoding.mean_start() @ outcome.weights),
+        **_counts(encoding),
     )
+
+
+def _fit_network(
+    log: Any,
+    policy: Any,
+    discount: float,
+    method: str,
+    passes: int | None,
+    progress: Callable[[float], None],
+    settings: dict[str, Any],
+) -> Fit:
+    from tdlab.fitting.network import NetworkFit
+
+    log = log if isinstance(log, Log) else read_log(log)
+    if not log.feature_columns:
+        raise InputError(f"A network takes numeric columns. Name those of {log.name} with --features.")
+    encoding = encode(log, None if policy is None else read_policy(policy, log), discount)
+    training = NetworkFit(encoding, method, settings, passes)
+    best = training.best(progress)
+    return Fit(
+        model=training.model(best),
+        method=method,
+        trace_decay=best.trace_decay,
+        hash_load=None,
+        passes=training.passes,
+        settled=training.settled,
+        projected_bellman_error=None,
+        mean_start_value=training.mean_start_value(best),
+        held_out=training.held_out,
+        **_counts(encoding),
+    )
+
+
+def _counts(encoding: Encoding) -> dict[str, Any]:
+    log = encoding.log
+    return {
+        "rows": log.rows,
+        "transitions": log.transitions,
+        "episodes": log.episodes,
+        "dropped": {reason: len(rows) for reason, rows in log.dropped.items()},
+        "features": encoding.described,
+        "rank": encoding.rank,
+        "pooled_states": encoding.pooled,
+    }
 
 
 def _learner(method: str, settings: dict[str, Any]) -> Learner[Any]:

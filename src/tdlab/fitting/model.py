@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.special import expit
 
 from tdlab.archive import shaped, within, write_archive
 from tdlab.arrays import Floats, Integers
@@ -59,6 +60,12 @@ class ValueModel(ABC):
             return SparseValues(columns, weights, known, intercept, feature_map=feature_map)
         width = len(columns) if feature_map is None else feature_map.width(len(columns))
         weights, means = (shaped(arrays, name, width) for name in ("weights", "means"))
+        if "last" in arrays:
+            units = arrays["last"].size
+            shapes = {"first": (width, units), "second": (units, units)}
+            names = "first", "first_bias", "second", "second_bias", "last"
+            layers = {name: shaped(arrays, name, *shapes.get(name, (units,))) for name in names}
+            return NetworkValues(columns, weights, means, intercept, **layers)
         return LinearValues(columns, weights, means, intercept, feature_map=feature_map)
 
     @abstractmethod
@@ -103,6 +110,24 @@ class LinearValues(_NumericValues):
 
     def _of(self, features: Any) -> Any:
         return self.intercept + (features - self.means) @ self.weights
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkValues(LinearValues):
+    """The linear value, plus the output of two hidden layers of SiLU units on the same centred columns."""
+
+    first: Floats
+    first_bias: Floats
+    second: Floats
+    second_bias: Floats
+    last: Floats
+
+    def _of(self, features: Any) -> Any:
+        hidden = features - self.means
+        for weights, bias in ((self.first, self.first_bias), (self.second, self.second_bias)):
+            hidden = hidden @ weights + bias
+            hidden *= expit(hidden)
+        return super()._of(features) + hidden @ self.last
 
 
 @dataclass(frozen=True, eq=False)
