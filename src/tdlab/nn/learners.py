@@ -123,6 +123,8 @@ class NetworkLearner(ABC):
         groups = trainable(self.module), list((secondary := self._new_secondary()).parameters())
         # Each update sets its own rate.
         optimizers = [self.optimizer(parameters, lr=1.0) for parameters in groups if parameters]
+        if isinstance(optimizers[0], torch.optim.LBFGS):
+            raise InputError("L-BFGS needs a loss that falls, and TD methods have none. Use SGD or Adam.")
         return _Progress(secondary, optimizers, np.random.default_rng(self.seed))
 
     def _require_sound(self) -> None:
