@@ -1,4 +1,5 @@
 PYTHON ?= python3
+BENCH_PYTHON ?= python3.12
 BIN := "$(CURDIR)"/.venv/bin
 
 .PHONY: demo test lint bench
@@ -18,8 +19,11 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed
-	$(BIN)/python benchmarks/learners.py
+# JAX 0.12 needs Python 3.12 or later, and PyFixedReps needs 3.12 or earlier.
+bench:
+	$(BENCH_PYTHON) -m venv build/bench
+	build/bench/bin/pip install -q -e . -r benchmarks/requirements.txt
+	build/bench/bin/python benchmarks/run.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -96,9 +96,10 @@ def test_identical_columns_report_their_rank(tdlab):
     assert out.split()[-1] == "1"
 
 
-def test_a_successor_with_no_data_is_not_worth_zero(tdlab):
-    Path("log.csv").write_text("episode,t,state,next_state,reward,truncated\n0,0,A,A,1,0\n0,1,A,B,1,1\n")
-    report, _ = tdlab("fit log.csv --discount 0.9 --json")
+@pytest.mark.parametrize("method", ["lstd", "true-online-td"])
+def test_a_successor_with_no_data_is_not_worth_zero(tdlab, method):
+    Path("log.csv").write_text("episode,t,state,next_state,reward,truncated\n0,0,C,A,1,0\n0,1,A,A,1,0\n0,2,A,B,1,1\n")
+    report, _ = tdlab(f"fit log.csv --discount 0.9 --method {method} --json")
     assert (report["pooled_states"], report["mean_start_value"]) == (1, pytest.approx(10))
 
 
@@ -129,6 +130,7 @@ def test_it_says_when_a_method_has_not_settled(tdlab):
         ("--discount 1.5", 2, "from 0 to 1"),
         ("--discount 1 --trace-decay -1", 2, "from 0 to 1"),
         ("--discount 1 --method sarsa", 2, "Choose from"),
+        ("--discount 1 --method gq", 2, "Use tdc"),
         ("--discount 1 --step-size 0.1", 2, "lstd takes no step size"),
         ("--discount 1 --policy none.csv", 2, "none.csv"),
         ("--discount 1 --method td --step-size 50", 1, "diverged at step"),

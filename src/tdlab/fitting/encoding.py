@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from tdlab.arrays import Flags, Floats, Integers, Matrix, Sparse, sums_by
+from tdlab.arrays import Flags, Floats, Integers, Matrix, Sparse, scale_rows, sums_by
 from tdlab.errors import InputError
 from tdlab.features import FeatureMap
 from tdlab.fitting.mapping import active_in, is_sparse, numbers_per_row, only, pieces
@@ -139,9 +139,13 @@ class LabelEncoding(Encoding):
     def transitions(self) -> Iterator[Transitions]:
         yield from super().transitions()
         if self.pooled:
-            visits, pool = self.log.visits[self.known], self._one_hot(np.full(self.rank, self.rank))
-            known = self._one_hot(np.arange(self.rank))
-            yield Transitions(pool, np.zeros(self.rank), known, 1.0, visits / visits.max(), False, True, 0.0)
+            # Weighted through their features, not their ratios, so that an on-policy log stays on-policy.
+            roots = np.sqrt(self.log.visits[self.known] / self.log.visits[self.known].max())
+            pool, known = (
+                scale_rows(roots, self._one_hot(codes))
+                for codes in (np.full(self.rank, self.rank), self._codes[self.known])
+            )
+            yield Transitions(pool, np.zeros(self.rank), known, 1.0, truncated=True, target_probabilities=0.0)
 
     def model(self, weights: Floats) -> ValueModel:
         labels = tuple(self.log.states[code] for code in self.known)

@@ -50,7 +50,9 @@ def tdrc(step: Step, dot: Dots) -> Update:
 def gtd_2008(step: Step, dot: Dots) -> Update:
     """w as in GTD2, and h += β(δz - h): h averages TD's update, so w descends that update's norm."""
     beta = step.secondary_step_size
-    return Update(w=along_difference(step, step.step_size * dot.h_z), h=move(z=beta * step.td_error), h_shrink=shrinkage(step))
+    return Update(
+        w=along_difference(step, step.step_size * dot.h_z), h=move(z=beta * step.td_error), h_shrink=shrinkage(step)
+    )
 
 
 def htd(step: Step, dot: Dots) -> Update:
