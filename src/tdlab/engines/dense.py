@@ -14,6 +14,7 @@ import numpy as np
 
 from tdlab.arrays import Floats, Integers, as_dense
 from tdlab.compiling import inlined, read_only, variant
+from tdlab.engines import DECLINED, DIVERGED, TAKEN
 from tdlab.engines.base import Engine
 from tdlab.engines.plan import (
     COLUMNS_TYPE,
@@ -34,7 +35,6 @@ from tdlab.transitions import Transitions
 
 _PREFETCH_BYTES = 8192
 _CACHED_BYTES = 1 << 18
-TAKEN, DECLINED, DIVERGED = range(3)
 
 
 class DenseEngine(Engine):
@@ -55,10 +55,7 @@ class DenseEngine(Engine):
         return self._get(name, slice(None)).T.reshape(self.shape)[features]
 
     def single_step(self, step_size: float, secondary_step_size: float) -> Callable[..., int]:
-        """A compiled function of (x, reward, x', discount, ratio, terminated, truncated, interest).
-
-        It gives TAKEN or DIVERGED; or DECLINED, having changed nothing, if any of these is not as it should be.
-        """
+        """A compiled function of (x, reward, x', discount, ratio, terminated, truncated, interest)."""
         settings = np.array([*self.settings, step_size, secondary_step_size])
         return functools.partial(_step_kernel(self.plan, self.dtype), self._table[0], self.tally[0], settings)
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tdlab.compiling import inlined, kernel
+from tdlab.engines import DECLINED, DIVERGED, TAKEN
 
 # What a feature keeps at rest too. The lag is what the mean of the weights trails the last by, times the steps.
 WEIGHT, STEP_SIZE, LAG, H = range(4)
@@ -23,7 +24,6 @@ RESTING_FIELDS = COLUMN + 1
 STEPS, OVERSHOOTS, LIVE, SCALE, LARGEST_INITIAL = range(5)
 TALLIES = LARGEST_INITIAL + 1
 
-DIVERGED = -1
 _MOST_GROWTH = 1e12
 _TINY = 1e-200
 
@@ -53,13 +53,13 @@ def learn_one(
 ) -> int:
     """As `learn_dense`, for one unchecked row, which is not taken if it looks wrong. Plain tuples pass faster."""
     if not (len(x) == len(next_x) == table.shape[1] and 0 <= discount <= 1):
-        return 0
+        return DECLINED
     total = reward
     for i in range(len(x)):
         total += abs(x[i]) + abs(next_x[i])
     if not math.isfinite(total):
-        return 0
-    return 1 if _dense_step(table, tally, Settings(*values), x, next_x, reward, discount, cut) else DIVERGED
+        return DECLINED
+    return TAKEN if _dense_step(table, tally, Settings(*values), x, next_x, reward, discount, cut) else DIVERGED
 
 
 @kernel

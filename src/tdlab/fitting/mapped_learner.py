@@ -1,13 +1,11 @@
 """A learner together with the map that makes its features."""
 
 import copy
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from tdlab.archive import open_archive, within, write_archive
+from tdlab.archive import within, write_archive
 from tdlab.errors import InputError
 from tdlab.features import FeatureMap
 from tdlab.files import PathLike
@@ -48,10 +46,7 @@ class MappedLearner:
         return self.learner.predict(_memoryless(self.feature_map)(inputs))
 
     def save(self, path: PathLike) -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            self.learner.save(alone := Path(folder, "learner.npz"))
-            with open_archive(alone) as learner:
-                parts = {"learner": learner, "feature_map": self.feature_map.to_archive()}
+        parts = {"learner": self.learner.to_archive(), "feature_map": self.feature_map.to_archive()}
         arrays = {f"{part}/{name}": array for part, (_, own) in parts.items() for name, array in own.items()}
         write_archive(path, {"kind": self.kind, **{part: own for part, (own, _) in parts.items()}}, arrays)
 

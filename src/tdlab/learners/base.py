@@ -14,6 +14,7 @@ from scipy import sparse
 from tdlab import checks
 from tdlab.archive import within, write_archive
 from tdlab.arrays import Floats, Integers
+from tdlab.engines import DECLINED, DIVERGED, TAKEN
 from tdlab.errors import DivergenceError, InputError
 from tdlab.files import PathLike
 from tdlab.learners import schedules
@@ -72,6 +73,10 @@ class Learner(ABC, Generic[StateType]):
     """The method's name on the command line and in saved files."""
     paired: ClassVar[bool] = False
     """Whether it needs two independent steps out of each state."""
+    on_policy: ClassVar[bool] = False
+    """Whether it takes only ratios of 1."""
+    remedy: ClassVar[str] = "Lower the step sizes, or leave them out to have them chosen; or use LSTD."
+    """What to do if it diverges."""
 
     initial_weights: ArrayLike | None = field(default=None, kw_only=True, repr=False)
     _progress: _Progress[StateType] = field(default_factory=_Progress, init=False, repr=False)
@@ -102,6 +107,12 @@ class Learner(ABC, Generic[StateType]):
 
     def check(self, data: Transitions) -> None:
         """Refuse rows that lack what this method needs."""
+        if self.on_policy and np.abs(data.ratios - 1).max() > 1e-9:
+            raise InputError(f"{self.name} is on-policy, but some ratios are not 1. Use TDC, or TD.")
+
+    def _shortcut(self, state: StateType) -> Callable[..., int] | None:
+        """A quick function of `step`'s arguments but the target probability, if there is one for this state."""
+        return None
 
     def fit(self, data: Transitions, passes: int = 1) -> Self:
         """Learn from the start. The trace is cut between passes."""
@@ -131,10 +142,27 @@ class Learner(ABC, Generic[StateType]):
         interest: float = 1.0,
     ) -> Self:
         """Carry on with one transition."""
+        progress = self._progress
+        if (shortcut := progress.shortcut) and target_probability is None:
+            try:
+                fits = not self.on_policy or ratio == 1
+                outcome = fits and shortcut(
+                    features, reward, next_features, discount, ratio, terminated, truncated, interest
+                )
+            except (TypeError, ValueError):  # Not arrays of the engine's dtype, or not plain numbers.
+                outcome = DECLINED
+            if outcome == TAKEN:
+                return self
+            if outcome == DIVERGED:
+                progress.failure, progress.shortcut = DivergenceError(self.steps, self.remedy), None
+                raise progress.failure
         x, next_x = as_row("features", features), as_row("next_features", next_features)
         rewards, ratios = (checks.float_array(*item)[None] for item in (("reward", reward), ("ratio", ratio)))
         extras = (terminated, truncated, target_probability, interest)
-        return self.partial_fit(Transitions(x, rewards, next_x, discount, ratios, *extras))
+        self.partial_fit(Transitions(x, rewards, next_x, discount, ratios, *extras))
+        if isinstance(features, np.ndarray) and len(self._progress.shape) == 1:
+            self._progress.shortcut = self._shortcut(self._progress.states[0])
+        return self
 
     def predict(self, features: Any) -> Any:
         """The value of each row of a matrix, or of one feature vector."""
@@ -169,12 +197,15 @@ class Learner(ABC, Generic[StateType]):
 
     def save(self, path: PathLike) -> None:
         """Write a file from which `tdlab.load` carries on exactly. An existing file is replaced only by a whole one."""
+        write_archive(path, *self.to_archive())
+
+    def to_archive(self) -> tuple[dict[str, Any], dict[str, Any]]:
         arrays = {} if self.initial_weights is None else {"initial": self.initial_weights}
         for index, state in enumerate(self._states()):
             arrays |= {f"{index}/{name}": array for name, array in state.arrays().items()}
         settings = {name: schedules.describe(value) for name, value in self._settings().items()}
         sizes = {"shape": self._progress.shape, "states": len(self._progress.states)}
-        write_archive(path, {"kind": "learner", "method": self.name, "settings": settings, **sizes}, arrays)
+        return {"kind": "learner", "method": self.name, "settings": settings, **sizes}, arrays
 
     @classmethod
     def from_archive(cls, description: Mapping[str, Any], arrays: Mapping[str, Any]) -> Self:

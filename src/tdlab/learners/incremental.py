@@ -2,20 +2,18 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import sparse
 
 from tdlab.archive import shaped, within
 from tdlab.arrays import Floats, Integers
 from tdlab.engines.blocked import BlockedEngine
-from tdlab.engines.dense import DIVERGED, TAKEN, DenseEngine
+from tdlab.engines.dense import DenseEngine
 from tdlab.engines.plan import AUTOMATIC, SCALE, STEPS, Plan, Settings, Tally, rows_of
 from tdlab.engines.sparse import SparseEngine
 from tdlab.errors import DivergenceError, InputError
-from tdlab.files import PathLike
 from tdlab.learners.base import Learner, State
 from tdlab.learners.lookahead import Lookahead
 from tdlab.learners.registry import method_named
@@ -93,7 +91,6 @@ class RuleLearner(Learner[RuleState]):
     """
 
     rule: ClassVar[Rule]
-    remedy: ClassVar[str] = "Lower the step sizes, or leave them out to have them chosen; or use LSTD."
 
     step_size: StepSize = None
     average: bool = field(default=False, kw_only=True)
@@ -107,43 +104,10 @@ class RuleLearner(Learner[RuleState]):
             raise InputError(f"{kind} must subclass SecondaryLearner if its rule has secondary=True, and only then.")
         self.parameter()
 
-    def save(self, path: PathLike) -> None:
+    def to_archive(self) -> tuple[dict[str, Any], dict[str, Any]]:
         if (namesake := method_named(self.name).__qualname__) != type(self).__qualname__:
             raise InputError(f"This would load as {namesake}. Give {type(self).__name__} a `name` of its own.")
-        super().save(path)
-
-    def step(
-        self,
-        features: Any,
-        reward: ArrayLike,
-        next_features: Any,
-        discount: ArrayLike,
-        ratio: ArrayLike = 1.0,
-        terminated: bool = False,
-        truncated: bool = False,
-        target_probability: float | None = None,
-        interest: float = 1.0,
-    ) -> Self:
-        progress = self._progress
-        if progress.shortcut is not None and target_probability is None:
-            try:
-                outcome = progress.shortcut(
-                    features, reward, next_features, discount, ratio, terminated, truncated, interest
-                )
-            except (TypeError, ValueError):  # Not arrays of the engine's dtype, or not plain numbers.
-                outcome = None
-            if outcome == TAKEN:
-                return self
-            if outcome == DIVERGED:
-                progress.failure, progress.shortcut = DivergenceError(self.steps, self.remedy), None
-                raise progress.failure
-        super().step(
-            features, reward, next_features, discount, ratio, terminated, truncated, target_probability, interest
-        )
-        needs_no_check = type(self).check is RuleLearner.check and "target_probability" not in self.rule.reads
-        if needs_no_check and isinstance(features, np.ndarray) and len(self._progress.shape) == 1:
-            self._progress.shortcut = self._progress.states[0].single_step()
-        return self
+        return super().to_archive()
 
     def parameter(self) -> float | None:
         """What the rule sees as `step.parameter`. None stands for the mean of x·x so far."""
@@ -167,8 +131,13 @@ class RuleLearner(Learner[RuleState]):
         ]
 
     def check(self, data: Transitions) -> None:
+        super().check(data)
         if "target_probability" in self.rule.reads and data.target_probabilities is None:
             raise InputError(f"{self.name} needs the target's probability of each action. Give target_probabilities.")
+
+    def _shortcut(self, state: RuleState) -> Callable[..., int] | None:
+        needs_no_check = type(self).check is RuleLearner.check and "target_probability" not in self.rule.reads
+        return state.single_step() if needs_no_check else None
 
     def _sizes(self) -> tuple[StepSize, StepSize]:
         return self.step_size, getattr(self, "secondary_step_size", 0.0)

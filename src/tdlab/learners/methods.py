@@ -3,8 +3,6 @@
 import math
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from tdlab import checks
 from tdlab.engines.plan import Plan
 from tdlab.errors import InputError
@@ -33,10 +31,7 @@ class TrueOnlineTD(TraceLearner):
 
     name = "true-online-td"
     rule = one_vector.TRUE_ONLINE_TD
-
-    def check(self, data: Transitions) -> None:
-        if np.abs(data.ratios - 1).max() > 1e-9:
-            raise InputError(f"{self.name} is on-policy, but some ratios are not 1. Use TDC, or TD.")
+    on_policy = True
 
 
 class ResidualGradient(RuleLearner):

@@ -1,17 +1,16 @@
 """SwiftTD, which learns a step size for each feature."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import sparse
 
 from tdlab import checks
 from tdlab.archive import shaped
 from tdlab.arrays import Floats, Integers, as_dense, as_sparse
-from tdlab.engines import swift
+from tdlab.engines import DECLINED, DIVERGED, swift
 from tdlab.engines.csr import csr_arrays
 from tdlab.errors import DivergenceError, InputError
 from tdlab.learners.base import Learner, State
@@ -34,13 +33,30 @@ class _Dense(State):
     def learn(self, data: Transitions) -> None:
         for block in data.blocks(self.table.shape[1]):
             while (taken := self._take(block)) < len(block):
-                if taken == swift.DIVERGED:
+                if taken == DIVERGED:
                     raise DivergenceError(self.steps, _REMEDY)
                 block = block[taken:]
 
     def weights(self, features: Integers | slice) -> Floats:
         last = self.read(swift.WEIGHT, features)
         return last - self.read(swift.LAG, features) / self.steps if self.average and self.steps else last
+
+    def single_step(
+        self,
+        x: Any,
+        reward: Any,
+        next_x: Any,
+        discount: Any,
+        ratio: Any,
+        terminated: Any,
+        truncated: Any,
+        interest: Any,
+    ) -> int:
+        are_numbers = isinstance(reward, float | int) and isinstance(discount, float | int) and 0 <= discount <= 1
+        if not (are_numbers and _is_vector(x) and _is_vector(next_x) and {terminated, truncated} <= {True, False}):
+            return DECLINED
+        row = (float(reward), 0.0 if terminated else float(discount), bool(terminated or truncated))
+        return swift.learn_one(self.table, self.tally, tuple(self.settings), x, next_x, *row)
 
     def read(self, name: int, features: Integers | slice) -> Floats:
         return np.array(self.table[name, features])
@@ -101,6 +117,8 @@ class SwiftTD(Learner[_Dense]):
     """
 
     name = "swift-td"
+    on_policy = True
+    remedy = _REMEDY
     step_size: float = 0.01
     trace_decay: float = field(default=0.0, kw_only=True)
     meta_step_size: float = field(default=1e-3, kw_only=True)
@@ -127,50 +145,8 @@ class SwiftTD(Learner[_Dense]):
         """A copy of each feature's step size."""
         return self._collect(lambda state: state.read(swift.STEP_SIZE, slice(None)))
 
-    def step(
-        self,
-        features: Any,
-        reward: ArrayLike,
-        next_features: Any,
-        discount: ArrayLike,
-        ratio: ArrayLike = 1.0,
-        terminated: bool = False,
-        truncated: bool = False,
-        target_probability: float | None = None,
-        interest: float = 1.0,
-    ) -> Self:
-        progress = self._progress
-        if (
-            len(progress.shape) == 1
-            and progress.failure is None
-            and type(state := progress.states[0]) is _Dense
-            and _is_vector(features)
-            and _is_vector(next_features)
-            and isinstance(reward, float | int)
-            and isinstance(discount, float | int)
-            and isinstance(ratio, float | int)
-            and ratio == 1
-            and terminated in (True, False)
-            and truncated in (True, False)
-        ):
-            row = (
-                float(reward),
-                0.0 if terminated and 0 <= discount <= 1 else float(discount),
-                bool(terminated or truncated),
-            )
-            taken = swift.learn_one(state.table, state.tally, tuple(state.settings), features, next_features, *row)
-            if taken == swift.DIVERGED:
-                progress.failure = DivergenceError(state.steps, _REMEDY)
-                raise progress.failure
-            if taken:
-                return self
-        return super().step(
-            features, reward, next_features, discount, ratio, terminated, truncated, target_probability, interest
-        )
-
-    def check(self, data: Transitions) -> None:
-        if np.abs(data.ratios - 1).max() > 1e-9:
-            raise InputError(f"{self.name} is on-policy, but some ratios are not 1. Use TDC, or TD.")
+    def _shortcut(self, state: _Dense) -> Callable[..., int] | None:
+        return None if isinstance(state, _Sparse) else state.single_step
 
     def _start(self, weights: Floats, first: Transitions) -> _Dense:
         tally = np.zeros(swift.TALLIES)
