@@ -2,7 +2,7 @@ PYTHON ?= python3
 BENCH_PYTHON ?= python3.12
 BIN := "$(CURDIR)"/.venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 demo: .venv/installed
 	mkdir -p build/demo
@@ -19,6 +19,9 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/installed-docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+
 # JAX 0.12 needs Python 3.12 or later, and PyFixedReps needs 3.12 or earlier.
 bench:
 	$(BENCH_PYTHON) -m venv build/bench
@@ -30,6 +33,6 @@ bench:
 	$(BIN)/pip install -q -e .
 	touch $@
 
-.venv/installed-dev: .venv/installed
-	$(BIN)/pip install -q -e '.[dev]'
+.venv/installed-dev .venv/installed-docs: .venv/installed-%: .venv/installed
+	$(BIN)/pip install -q -e '.[$*]'
 	touch $@

@@ -11,9 +11,10 @@ import pytest
 from tdlab.cli import main
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = {page: page.read_text("utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ tdlab (.*)\n((?:[^$].*\n|\n)*)", re.MULTILINE)
+PRINT = re.compile(r"^ *print\(.*\)  # (.*)", re.MULTILINE)
 NEEDS_TORCH = re.compile(r"import torch|tdlab\.nn|--model mlp|reproduce spiral")
 
 
@@ -27,19 +28,31 @@ def example_files(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
+def assert_shows(shown, printed):
+    """What is shown was printed, in that order. Spacing is free, and `...` skips text."""
+    rest = " ".join(printed.split())
+    for part in filter(None, (" ".join(part.split()) for part in shown.split("..."))):
+        assert part in rest
+        rest = rest.partition(part)[2]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(PAGES[page])], ids=lambda page: page.name)
 def test_examples_run_and_print_what_is_shown(page, example_files, tmp_path, monkeypatch, capfd):
-    if any(NEEDS_TORCH.search(code) for _, code in BLOCK.findall(page.read_text())):
+    blocks = BLOCK.findall(PAGES[page])
+    if any(NEEDS_TORCH.search(code) for _, code in blocks):
         pytest.importorskip("torch")
     monkeypatch.chdir(shutil.copytree(example_files, tmp_path / "page"))
     namespace = {"__name__": "example"}
-    for language, code in BLOCK.findall(page.read_text()):
+    for language, code in blocks:
         if language == "python":
             exec(compile(code, str(page), "exec"), namespace)
+            assert_shows("...".join(PRINT.findall(code)), capfd.readouterr().out)
             continue
         for arguments, shown in COMMAND.findall(code):
-            capfd.readouterr()
             assert main(shlex.split(arguments)) == 0, arguments
-            printed = " ".join(capfd.readouterr().out.split())
-            for part in shown.split("..."):
-                assert " ".join(part.split()) in printed
+            assert_shows(shown, capfd.readouterr().out)
+
+
+def test_the_readme_links_to_every_page():
+    linked = re.findall(r"\]\((docs/[\w-]+\.md)\)", PAGES[ROOT / "README.md"])
+    assert {ROOT / link for link in linked} == set(ROOT.glob("docs/*.md"))
