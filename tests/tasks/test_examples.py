@@ -147,3 +147,8 @@ def test_kolter_has_no_fixed_point_at_its_pole():
         task.fixed_point()
     assert not task.is_stable("td")
     assert task.is_stable("gtd2")
+
+
+def test_the_package_lists_its_tasks_and_not_their_imports():
+    assert {"Task", "baird", "rooms"} <= set(dir(td.tasks))
+    assert not {"np", "checks", "InputError"} & set(dir(td.tasks))

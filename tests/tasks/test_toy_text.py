@@ -1,3 +1,5 @@
+import sys
+
 import gymnasium
 import numpy as np
 import pytest
@@ -46,3 +48,9 @@ def test_different_rewards_on_the_way_to_one_state_stay_apart():
 def test_environments_without_a_true_table_are_refused(env, cause):
     with pytest.raises(td.InputError, match=cause):
         td.Task.from_gymnasium(env, discount=0.9)
+
+
+def test_without_gymnasium_the_error_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "gymnasium", None)
+    with pytest.raises(ImportError, match=r"tdlab\[gymnasium\]"):
+        td.Task.from_gymnasium("FrozenLake-v1", discount=0.9)

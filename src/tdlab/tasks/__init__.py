@@ -6,3 +6,8 @@ from tdlab.tasks.registry import for_run as for_run
 from tdlab.tasks.registry import named as named
 from tdlab.tasks.studies import *  # noqa: F403
 from tdlab.tasks.task import Task as Task
+
+
+def __dir__() -> list[str]:
+    """The public names, without those that the examples import for themselves."""
+    return sorted({"BUILT_IN", "Task", "for_run", "named", *(builder.func.__name__ for builder in BUILT_IN.values())})

@@ -55,7 +55,7 @@ class Outcomes(NamedTuple):
 
     def mean(self, values: Floats | Flags, states: int) -> Floats:
         """The probability-weighted sum of `values` for each state."""
-        return np.bincount(self.state, self.probability * values, states).astype(float)
+        return sums_by(self.state, self.probability * values, states)
 
     def matrix(self, values: Floats | Flags, states: int) -> Floats:
         """The probability-weighted sum of `values` for each state and next state."""

@@ -14,7 +14,7 @@ from tdlab.tasks.task import Task
 
 Builder = TypeVar("Builder", bound=Callable[..., Task | list[Task]])
 
-BUILT_IN: dict[str, Callable[..., Task | list[Task]]] = {}
+BUILT_IN: dict[str, partial[Task | list[Task]]] = {}
 
 
 def built_in(name: str, **settings: object) -> Callable[[Builder], Builder]:

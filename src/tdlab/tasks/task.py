@@ -9,14 +9,16 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from tdlab import checks
-from tdlab.arrays import Flags, Floats, Integers, Matrix, Sparse, as_sparse
+from tdlab.arrays import Flags, Floats, as_sparse
 from tdlab.errors import InputError
 from tdlab.files import PathLike
 from tdlab.tasks import chains, dynamics, inputs, measures, methods, storage, toy_text
+from tdlab.tasks.behavior import BehaviorChain
 from tdlab.tasks.dynamics import LearningPath
 from tdlab.tasks.measures import ErrorForm
 from tdlab.tasks.model import Matrices, Model, defined
 from tdlab.tasks.outcomes import Outcomes, PossibleSteps
+from tdlab.tasks.rows import RowMaker
 from tdlab.transitions import Transitions
 
 _NUMBERS_PER_CHUNK = 1 << 19
@@ -134,17 +136,19 @@ class Task:
     @property
     def on_policy(self) -> bool:
         """Whether the two policies agree wherever the behaviour goes."""
-        return np.allclose(self.target[self._reachable], self.behavior[self._reachable], rtol=1e-12, atol=0)
+        reachable = self._chain.reachable
+        return np.allclose(self.target[reachable], self.behavior[reachable], rtol=1e-12, atol=0)
 
     @property
     def episodic(self) -> bool:
         """Whether the behaviour can end an episode."""
-        return bool(self._steps.terminated[self._reachable[self._steps.state]].any())
+        steps = self._chain.steps
+        return bool(steps.terminated[self._chain.reachable[steps.state]].any())
 
     @property
     def recurrent_classes(self) -> int:
         """The number of separate sets of states in which a run of the behaviour can settle."""
-        return len(self._classes)
+        return len(self._chain.classes)
 
     def state_distribution(self) -> Floats:
         """The behaviour's expected share of steps in each state, in the long run, over many episodes."""
@@ -293,7 +297,7 @@ class Task:
         If `paired`, each step is followed by a second, independent action and successor from the same state,
         for the double-sampled residual gradient. `interest` is 0 on the first of a pair and 1 on the second.
         """
-        steps = inputs.step_count(steps, (1 + paired) * self._numbers_per_row, least=1)
+        steps = inputs.step_count(steps, (1 + paired) * self._row_maker.numbers_per_row, least=1)
         return next(self.stream(steps, seed, rows=2 * steps, paired=paired))
 
     def stream(
@@ -303,38 +307,19 @@ class Task:
         from tdlab.tasks import sampling  # Loads Numba, which nothing else here needs.
 
         steps, seed = checks.count("steps", steps), checks.count("seed", seed, 0)
-        rows = int(_NUMBERS_PER_CHUNK / self._numbers_per_row) if rows is None else checks.count("rows", rows)
+        maker = self._row_maker
+        rows = int(_NUMBERS_PER_CHUNK / maker.numbers_per_row) if rows is None else checks.count("rows", rows)
         chunk = max(1, rows // (1 + paired))
-        chunks = sampling.draw(self._steps, self.start, steps, seed, chunk, paired)
+        chunks = sampling.draw(self._chain.steps, self.start, steps, seed, chunk, paired)
         last = (steps - 1) // chunk
-        return (self._rows(drawn, paired, cut_off=number == last) for number, drawn in enumerate(chunks))
+        return (maker.rows(drawn, paired, cut_off=number == last) for number, drawn in enumerate(chunks))
 
     def outcomes(self) -> PossibleSteps:
         """Every step that the behaviour takes in the long run, once each, and how often it does."""
-        frequencies = self._model.distribution[self._steps.state] * self._steps.probability
+        steps = self._chain.steps
+        frequencies = self._model.distribution[steps.state] * steps.probability
         kept = np.flatnonzero(frequencies)
-        return PossibleSteps(self._rows(kept), frequencies[kept], self._steps.state[kept], self._steps.next_state[kept])
-
-    def _rows(self, drawn: Integers, paired: bool = False, cut_off: bool = False) -> Transitions:
-        """The transitions for these entries of `_steps`."""
-        steps, states = self._steps, self._steps.state[drawn]
-        target, behavior = (policy[steps.state, steps.action] for policy in (self.target, self.behavior))
-        terminated, truncated = steps.terminated[drawn], np.zeros(len(drawn), dtype=bool)
-        truncated[-1] = cut_off and not terminated[-1]
-        return Transitions(
-            self._features_of(states),
-            steps.reward[drawn],
-            self._features_of(steps.next_state[drawn]),
-            discount=steps.discount[drawn],
-            ratios=(target / behavior)[drawn],
-            terminated=terminated,
-            truncated=truncated,
-            target_probabilities=target[drawn],
-            interest=self.active[states] & (np.arange(len(drawn)) % 2 == 1) if paired else self.active[states],
-        )
-
-    def _features_of(self, states: Integers) -> Matrix:
-        return self._compressed_features[states] if self._sparse else self.features.take(states, axis=0)
+        return PossibleSteps(self._row_maker.rows(kept), frequencies[kept], steps.state[kept], steps.next_state[kept])
 
     def _define(
         self,
@@ -363,7 +348,8 @@ class Task:
 
     def _adopt(self, outcomes: Outcomes) -> None:
         self._outcomes = outcomes.within(self.active)
-        inputs.require_coverage(self.target, self.behavior, self._reachable & self.active)
+        self._chain = BehaviorChain(self._outcomes.under(self.behavior), self.start)
+        inputs.require_coverage(self.target, self.behavior, self._chain.reachable & self.active)
 
     def _weights(self, weights: ArrayLike, name: str = "weights") -> Floats:
         return inputs.vector(name, weights, self.features.shape[1])
@@ -372,40 +358,18 @@ class Task:
         return self._model.whitened.traces(trace_decay) @ self._model.bellman_residuals(self._weights(weights))
 
     @cached_property
-    def _compressed_features(self) -> Sparse:
-        return as_sparse(self.features)
-
-    @property
-    def _numbers_per_row(self) -> float:
-        return 2 * (self._compressed_features if self._sparse else self.features).size / len(self.start) + 10
-
-    @cached_property
-    def _steps(self) -> Outcomes:
-        return self._outcomes.under(self.behavior)
-
-    @cached_property
-    def _chain(self) -> Floats:
-        """The behaviour's transitions, with termination leading straight to a new start."""
-        outcomes, states = self._steps, len(self.start)
-        restarts = np.outer(outcomes.mean(outcomes.terminated, states), self.start)
-        return outcomes.matrix(~outcomes.terminated, states) + restarts
-
-    @cached_property
-    def _reachable(self) -> Flags:
-        return chains.reachable(self._chain, self.start > 0)
-
-    @cached_property
-    def _classes(self) -> list[Flags]:
-        return [members for members in chains.closed_classes(self._chain) if self._reachable[members].any()]
+    def _row_maker(self) -> RowMaker:
+        features = as_sparse(self.features) if self._sparse else self.features
+        return RowMaker(self._chain.steps, features, self.target, self.behavior, self.active)
 
     @cached_property
     def _model(self) -> Model:
-        if len(self._classes) > 1 and not self._start_given:
+        if self.recurrent_classes > 1 and not self._start_given:
             raise InputError(
-                f"The behaviour can settle in any of {len(self._classes)} recurrent classes of states, so "
+                f"The behaviour can settle in any of {self.recurrent_classes} recurrent classes of states, so "
                 "its state distribution depends on where it begins. Give start."
             )
-        distribution = chains.long_run_distribution(self._chain, self.start, self._classes)
+        distribution = self._chain.distribution()
         if not self.active.all():
             distribution = inputs.active_shares(distribution, self.active)
         return Model(self._outcomes, self.target, self.behavior, distribution, self.features)

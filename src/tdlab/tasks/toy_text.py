@@ -6,7 +6,7 @@ import numpy as np
 
 from tdlab import checks
 from tdlab.arrays import Floats
-from tdlab.errors import InputError
+from tdlab.errors import InputError, MissingExtraError
 from tdlab.tasks import inputs
 from tdlab.tasks.outcomes import Outcomes
 
@@ -45,7 +45,9 @@ def _unwrap(env: Any) -> Any:
     try:
         import gymnasium
     except ImportError:
-        raise InputError("Gymnasium is not installed. Run: pip install 'tdlab[gymnasium]'") from None
+        raise MissingExtraError(
+            "This needs Gymnasium. Install it with: pip install 'tdlab[gymnasium]'"
+        ) from None
     if isinstance(env, str):
         try:
             env = gymnasium.make(env)
