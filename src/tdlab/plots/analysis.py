@@ -1,7 +1,6 @@
 """Draw a task's exact analysis."""
 
 import textwrap
-from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,33 +8,20 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from tdlab.arrays import Floats
-from tdlab.errors import InputError
-from tdlab.files import PathLike, replacing
+from tdlab.plots.saving import picture_format as picture_format
+from tdlab.plots.saving import save as save
+from tdlab.plots.style import BLUE, GREEN, PINK, RED, legend_below, open_frames
 from tdlab.tasks.analysis import SOLUTION_NAMES, Analysis
 
-_FORMATS = ("png", "svg", "pdf")
 _MOST_STATES_WITH_MARKERS = 70
-# Colours that stay distinct under colour blindness, and shapes that stay visible when they coincide.
+# Shapes that stay visible when they coincide.
 _STYLES = {
     "initial": ("#999999", "s", ":"),
-    "best": ("#0072B2", "o", "-"),
-    "fixed_point": ("#D55E00", "x", "--"),
-    "emphatic_fixed_point": ("#CC79A7", "D", ":"),
-    "least_td_error": ("#009E73", "+", "-."),
+    "best": (BLUE, "o", "-"),
+    "fixed_point": (RED, "x", "--"),
+    "emphatic_fixed_point": (PINK, "D", ":"),
+    "least_td_error": (GREEN, "+", "-."),
 }
-
-
-def picture_format(path: PathLike) -> str:
-    kind = Path(path).suffix.lower().removeprefix(".")
-    if kind not in _FORMATS:
-        raise InputError(f"Can't tell what kind of picture {path} is. End its name with .png, .svg or .pdf.")
-    return kind
-
-
-def save(figure: Figure, path: PathLike) -> None:
-    kind = picture_format(path)
-    with replacing(path) as draft:
-        figure.savefig(draft, format=kind, dpi=200)
 
 
 def draw(analysis: Analysis, title: str) -> Figure:
@@ -49,11 +35,10 @@ def draw(analysis: Analysis, title: str) -> Figure:
     _draw_visits(panels["visits"], analysis)
     _draw_errors(panels["errors"], analysis)
     _draw_stability(panels["stability"], analysis)
-    for axes in panels.values():
-        axes.spines[["top", "right"]].set_visible(False)
+    open_frames(*panels.values())
     settings = f"γ = {analysis.discount:.10g}, λ = {analysis.trace_decay:g}"
     figure.suptitle(f"{title}, {settings}", fontweight="bold", parse_math=False)
-    figure.legend(*panels["values"].get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False)
+    legend_below(figure, *panels["values"].get_legend_handles_labels(), ncols=6)
     return figure
 
 

@@ -11,8 +11,9 @@ from matplotlib.lines import Line2D
 
 from tdlab.evaluation import report
 from tdlab.evaluation.result import Evaluation, Interval
+from tdlab.plots.style import BLUE, RED, faint_grid, legend_below
 
-_HEADLINE, _ESTIMATOR, _LOGGED = "#0072B2", "#666666", "#D55E00"
+_HEADLINE, _ESTIMATOR, _LOGGED = BLUE, "#666666", RED
 # How far the axis may reach beyond the headlines and the logged value, in multiples of their spread.
 _REACH = 5.0
 _LABEL_WIDTH = 32
@@ -49,14 +50,13 @@ def draw(results: Sequence[Evaluation]) -> Figure:
         _label_row(axes, place, row, numbers)
     axes.set_yticks([])
     axes.spines[["top", "right", "left"]].set_visible(False)
-    axes.grid(axis="x", color="#E8E8E8")
-    axes.set_axisbelow(True)
+    faint_grid(axes, "x")
     axes.locator_params(axis="x", nbins=6)
 
     keys = [Line2D([], [], color=_HEADLINE, linewidth=3, label="95% interval, allowing for bias")]
     if len(rows) > len(results):
         keys.append(Line2D([], [], color=_ESTIMATOR, label="95% interval, for noise alone"))
-    figure.legend(handles=[*keys, logged], loc="outside lower center", ncols=3, frameon=False)
+    legend_below(figure, handles=[*keys, logged], ncols=3)
     axes.set_title(subtitle, fontsize="medium", color=_ESTIMATOR)
     figure.suptitle(textwrap.fill(report.printable(title), 85), fontweight="bold", parse_math=False)
     return figure

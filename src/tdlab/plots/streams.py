@@ -12,10 +12,11 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from tdlab.arrays import Floats
 from tdlab.evaluation.report import printable
+from tdlab.plots.style import BLUE, RED, legend_below, open_frames
 from tdlab.streams import Score, Stream, realised_returns
 from tdlab.streams.feeds import Batch, Feed
 
-_PREDICTION, _RETURN, _READING, _NOTE = "#D55E00", "#0072B2", "#C4C4C4", "#555555"
+_PREDICTION, _RETURN, _READING, _NOTE = RED, BLUE, "#C4C4C4", "#555555"
 _MOST_SIGNALS = _MOST_HORIZONS = 4
 _MOST_NUMBERS, _MOST_ROWS = 4_000_000, 200_000
 # A panel spans at least this many rows, and this many times the rows that a return needs to be complete.
@@ -85,11 +86,11 @@ def draw(recent: Recent, stream: Stream, feed: Feed) -> Figure:
         axes.set_ylabel(textwrap.fill(printable(stream.signals[s])[:40], 20), fontweight="bold", parse_math=False)
     if summarised:
         panels[-1, 0].set_ylabel(f"All {len(stream.signals):,}\nsignals", fontweight="bold")
+    open_frames(*panels.flat)
     for axes in panels.flat:
-        axes.spines[["top", "right"]].set_visible(False)
         axes.tick_params(labelsize="small")
     figure.align_ylabels(panels[:, 0])
-    figure.legend(handles=panels[0, 0].lines, loc="outside lower center", ncols=3, frameon=False)
+    legend_below(figure, handles=panels[0, 0].lines, ncols=3)
     figure.suptitle("Latest predictions against the returns that followed", fontweight="bold", fontsize="x-large")
     return figure
 

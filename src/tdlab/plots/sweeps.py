@@ -12,11 +12,12 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from tdlab.arrays import Floats
 from tdlab.errors import InputError
+from tdlab.plots.style import BLUE, GREEN, ORANGE, PINK, RED, SKY, faint_grid, legend_below, open_frames
 from tdlab.sweeps import Sweep
 from tdlab.sweeps.grid import is_number
 
-# Colours that stay distinct under colour blindness, and shapes and dashes for where methods coincide.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+# Shapes and dashes for where methods coincide.
+_COLOURS = (BLUE, RED, GREEN, PINK, ORANGE, SKY, "#000000")
 _MARKERS = "osD^vP<>Xph"
 _DASHES = ("-", (0, (5, 1.5)), (0, (1.2, 1.2)), (0, (5, 1.2, 1.2, 1.2)), (0, (2.5, 2.5)), (0, (8, 3)))
 _SYMBOLS = {"step_size": "α", "trace_decay": "λ", "secondary_step_size": "β", "secondary_ratio": "β/α"}
@@ -43,7 +44,7 @@ def draw(result: Sweep, title: str = "") -> Figure:
     best = {row["method"] for row in result.best()}
     labels = [_text(method if method in best else f"{method} (diverged)") for method in styles]
     keys = [Line2D([], [], **style) for style in styles.values()]
-    figure.legend(keys, labels, loc="outside lower center", ncols=3 * columns, frameon=False, handlelength=3.2)
+    legend_below(figure, keys, labels, ncols=3 * columns, handlelength=3.2)
     facts = f"{result.runs:,} runs of {result.steps:,} steps, ± one standard error" if result.runs > 1 else "one run"
     figure.suptitle(f"{title}: {facts}" if title else facts, fontweight="bold", parse_math=False)
     return figure
@@ -101,11 +102,9 @@ def sensitivity(
     styles = styles_of(result["method"]) | dict(styles or {})
     crossed = 0
     for method in dict.fromkeys(result["method"]):
-        own, found = result.where(method=method), {row[parameter]: row for row in best.where(method=method)}
+        own, found = result.where(method=method), best.where(method=method)
         style, xs = styles[method], np.array(_values(own, parameter))
-        means, spreads = (
-            np.array([found.get(x, {}).get(name) for x in xs], float) for name in ("mean_error", "standard_error")
-        )
+        means, spreads = errors_at(found, parameter, xs)
         if len(xs):
             _band(axes, xs, means, spreads, method, style)
             if len(failed := xs[np.isnan(means)]):
@@ -124,6 +123,14 @@ def sensitivity(
         _from_zero(axes, min(best["mean_error"]), (1.08 + 0.03 * crossed) * top)
     axes.set_xlabel(f"{parameter.replace('_', ' ')} {_SYMBOLS.get(parameter, '')}{'  (× diverged)' if crossed else ''}")
     _finish(axes, f"mean {result.measure}", empty=not len(best))
+
+
+def errors_at(best: Sweep, parameter: str, values: Iterable[float]) -> tuple[Floats, Floats]:
+    """The mean error and its standard error at each value of a parameter; NaN where `best` has no row."""
+    rows = {row[parameter]: row for row in best}
+    found = [rows.get(value, {}) for value in values]
+    means, spreads = (np.array([row.get(name) for row in found], float) for name in ("mean_error", "standard_error"))
+    return means, spreads
 
 
 def _values(result: Sweep, parameter: str) -> list[float]:
@@ -145,9 +152,8 @@ def _from_zero(axes: Axes, least: float, top: float) -> None:
 
 def _finish(axes: Axes, measure: str, empty: bool) -> None:
     axes.set_ylabel(measure)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(axis="y", color="#E8E8E8")
-    axes.set_axisbelow(True)
+    open_frames(axes)
+    faint_grid(axes)
     if empty:
         axes.text(0.5, 0.5, "every setting diverged", transform=axes.transAxes, ha="center")
 

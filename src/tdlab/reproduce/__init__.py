@@ -1,8 +1,13 @@
 """Published figures and studies, computed afresh and set beside their reference numbers."""
 
-from tdlab.reproduce import baird, collision, random_walk, spiral, tdrc  # noqa: F401 (importing them lists their figures)
-from tdlab.reproduce.registry import REPRODUCTIONS as REPRODUCTIONS
-from tdlab.reproduce.registry import find as find
-from tdlab.reproduce.registry import run as run
-from tdlab.reproduce.results import Comparison as Comparison
-from tdlab.reproduce.results import Reproduction as Reproduction
+import importlib
+import pkgutil
+
+from tdlab.reproduce.registry import REPRODUCTIONS, find, run
+from tdlab.reproduce.results import Comparison, Reproduction
+
+__all__ = ["REPRODUCTIONS", "Comparison", "Reproduction", "find", "run"]
+
+# Importing a module lists its reproductions, so a new one needs only its own file.
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

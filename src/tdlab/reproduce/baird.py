@@ -8,19 +8,19 @@ from matplotlib.lines import Line2D
 from tdlab import tasks
 from tdlab.arrays import Floats
 from tdlab.learners import TD, TDC, RuleLearner
-from tdlab.reproduce.drawing import panels
+from tdlab.plots.style import BLUE, GREEN, PINK, RED, legend_below, panels
 from tdlab.reproduce.registry import Progress, reproduction
 from tdlab.reproduce.results import BOOK, INDEPENDENT, Comparison, Reproduction
 from tdlab.tasks import Task
 
 _STEPS = 1000
 _WEIGHTS = {
-    "$w_1$ to $w_6$": (slice(0, 6), "#0072B2"),
-    "$w_7$": (slice(6, 7), "#009E73"),
-    "$w_8$": (slice(7, 8), "#CC79A7"),
+    "$w_1$ to $w_6$": (slice(0, 6), BLUE),
+    "$w_7$": (slice(6, 7), GREEN),
+    "$w_8$": (slice(7, 8), PINK),
 }
 _ERRORS = {
-    "root value error": (Task.value_error, "#D55E00", "--"),
+    "root value error": (Task.value_error, RED, "--"),
     "root projected Bellman error": (Task.projected_bellman_error, "black", ":"),
 }
 
@@ -96,7 +96,7 @@ def _draw(title: str, task: Task, paths: dict[str, Floats], errors: list[str]) -
         keys = _draw_path(axes, task, path, errors)
         axes.set(title=name, xlabel="steps", xlim=(0, _STEPS))
     grid[0].set_ylabel("weight or error" if errors else "weight")
-    figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
+    legend_below(figure, handles=keys, ncols=len(keys))
     return figure
 
 

@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tdlab.learners import ABTD, ETD, GTD2, HTD, TD, TDC, TDRC, ETDBeta, ProximalGTD2, TreeBackup, VTrace
-from tdlab.reproduce.drawing import panels, shades
+from tdlab.plots.style import faint_grid, legend_below, panels, shades
+from tdlab.plots.sweeps import errors_at
 from tdlab.reproduce.registry import Progress, reproduction
 from tdlab.reproduce.results import INDEPENDENT, Comparison, Reproduction
 from tdlab.sweeps import Sweep, sweep
@@ -111,31 +112,26 @@ def _draw(title: str, result: Sweep) -> Figure:
     for axes in grid[::4]:
         axes.set_ylabel("mean root value error")
     _draw_summary(summary, result.best("trace_decay"))
-    figure.legend(
+    legend_below(
+        figure,
         *grid[0].get_legend_handles_labels(),
         title="Each point is at its best secondary step size, and a curve ends where learning becomes unstable. "
         "Bands and bars are one standard error.\nλ (for ABTD, ζ, whose curves coincide from 0.5 up):",
-        loc="outside lower center",
         ncols=len(_TRACE_DECAYS),
-        frameon=False,
     ).get_title().set_multialignment("center")
     return figure
 
 
 def _draw_sensitivity(axes: Axes, best: Sweep) -> None:
     for decay, colour in zip(_TRACE_DECAYS, shades(len(_TRACE_DECAYS)), strict=True):
-        rows = {row["step_size"]: row for row in best.where(trace_decay=decay)}
-        means, spreads = (
-            np.array([rows.get(size, {}).get(name) for size in _STEP_SIZES], float)
-            for name in ("mean_error", "standard_error")
-        )
+        means, spreads = errors_at(best.where(trace_decay=decay), "step_size", _STEP_SIZES)
         means[means > _HIGHEST_ERROR] = np.nan
         axes.plot(_STEP_SIZES, means, color=colour, linewidth=2 if decay in (0, 1) else 0.9, label=f"{decay:.3g}")
         if decay in (0, 1):
             axes.fill_between(_STEP_SIZES, means - spreads, means + spreads, color=colour, alpha=0.2, linewidth=0)
     axes.set_xscale("log", base=2)
     axes.set(xlim=(_STEP_SIZES[0], 1), ylim=(0, _HIGHEST_ERROR), xticks=_STEP_SIZES[::6], xlabel="step size α")
-    axes.grid(axis="y", color="#E8E8E8")
+    faint_grid(axes)
 
 
 def _draw_summary(axes: Axes, best: Sweep) -> None:
@@ -148,4 +144,4 @@ def _draw_summary(axes: Axes, best: Sweep) -> None:
     axes.invert_yaxis()
     axes.set_xlim(left=0)
     axes.set(title="At the best α, for λ = 0 and 1", xlabel="mean root value error")
-    axes.grid(axis="y", color="#E8E8E8")
+    faint_grid(axes)

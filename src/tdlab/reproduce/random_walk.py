@@ -9,7 +9,7 @@ from tdlab import tasks
 from tdlab.arrays import Floats
 from tdlab.learners import TD, GradientMC, NStepTD, RuleLearner
 from tdlab.learners.lanes import Lanes
-from tdlab.reproduce.drawing import panels, shades
+from tdlab.plots.style import BLUE, RED, panels, shades
 from tdlab.reproduce.registry import Progress, reproduction
 from tdlab.reproduce.results import BOOK, INDEPENDENT, Comparison, Reproduction
 from tdlab.sweeps.plan import run_seed
@@ -135,8 +135,8 @@ def _compare_with_limit(task: Task, learned: Floats, limit: Floats, references: 
 
 def _draw_values(axes: Axes, task: Task, learned: Floats, limit: Floats, method: str) -> None:
     features = task.features[:1000]
-    axes.plot(_STATES, task.true_values()[:1000], color="#D55E00", label="true values")
-    axes.plot(_STATES, features @ learned, color="#0072B2", label=f"{method}, after {_EPISODES:,} episodes")
+    axes.plot(_STATES, task.true_values()[:1000], color=RED, label="true values")
+    axes.plot(_STATES, features @ learned, color=BLUE, label=f"{method}, after {_EPISODES:,} episodes")
     axes.plot(_STATES, features @ limit, ":", color="black", linewidth=1.2, label="its exact limit")
     axes.set(xlim=(0, 1000), ylim=(-1, 1), xlabel="state", ylabel="value", yticks=np.linspace(-1, 1, 5))
     axes.legend(frameon=False, loc="upper left")

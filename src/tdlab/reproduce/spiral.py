@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from tdlab.arrays import Floats
-from tdlab.reproduce.drawing import panels
+from tdlab.plots.style import GREEN, RED, SKY, legend_below, panels
 from tdlab.reproduce.registry import Progress, reproduction
 from tdlab.reproduce.results import INDEPENDENT, Comparison, Reproduction
 from tdlab.transitions import Transitions
@@ -17,7 +17,7 @@ _GROWTH, _TURN = 0.05, math.sqrt(3) / 2
 _STEPS, _WARM_UP, _SECONDARY_SHARE = 500, 50, 0.5
 _TINY_STEP = 1e-6
 _SHARES = {"TD": 0.5, "GTD2": 25.0, "TDC": 25.0}
-_LINES = {"TD": ("#D55E00", "-"), "GTD2": ("#56B4E9", "-"), "TDC": ("black", ":")}
+_LINES = {"TD": (RED, "-"), "GTD2": (SKY, "-"), "TDC": ("black", ":")}
 
 
 @reproduction("spiral")
@@ -108,12 +108,12 @@ def _draw(title: str, paths: dict[str, Floats]) -> Figure:
         errors.semilogy(_root_error(path), label=f"{name}, relative step {_SHARES[name]:g}", **style)
     start = float(_root_error(np.zeros(())))
     plane.plot(start, 0, "o", color="black", markerfacecolor="white", label="start")
-    plane.plot(0, 0, "*", color="#009E73", markersize=11, label="true values")
+    plane.plot(0, 0, "*", color=GREEN, markersize=11, label="true values")
     plane.set(
         title="The values, in the plane of the spiral", aspect="equal", xlabel="component along the starting values"
     )
     plane.set(ylabel="component across them")
     errors.set(title="Their distance from the truth", xlabel="expected updates", ylabel="root value error")
     errors.set_xlim(0, _STEPS)
-    figure.legend(loc="outside lower center", ncols=5, frameon=False)
+    legend_below(figure, ncols=5)
     return figure

@@ -9,8 +9,8 @@ from matplotlib.lines import Line2D
 
 from tdlab import tasks
 from tdlab.learners import GTD2, HTD, TD, TDC, TDRC, RuleLearner, VTrace
+from tdlab.plots.style import legend_below, panels
 from tdlab.plots.sweeps import learning_curves, styles_of
-from tdlab.reproduce.drawing import panels
 from tdlab.reproduce.registry import Progress, reproduction
 from tdlab.reproduce.results import INDEPENDENT, Comparison, Reproduction
 from tdlab.sweeps import Sweep, sweep
@@ -98,5 +98,5 @@ def _draw(title: str, results: dict[str, Sweep]) -> Figure:
     bars.set(title="Mean error over TDRC's (▲ off the scale)", ylabel="ratio", ylim=(0, _TALLEST_BAR))
     bars.set_xticks(range(len(results)), results, fontsize=8.5)
     keys = [Line2D([], [], label=method, **style) for method, style in styles.items()]
-    figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False, handlelength=3.2)
+    legend_below(figure, handles=keys, ncols=len(keys), handlelength=3.2)
     return figure
