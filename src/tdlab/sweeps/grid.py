@@ -5,7 +5,6 @@ import functools
 import itertools
 import math
 import numbers
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,12 +14,10 @@ from tdlab.errors import InputError
 from tdlab.learners.base import Learner
 from tdlab.learners.registry import method_named
 from tdlab.sweeps.limits import require_at_most
+from tdlab.sweeps.spelling import parse_values
 
 Method: TypeAlias = str | type[Learner[Any]] | Learner[Any]
 Methods: TypeAlias = Method | Iterable[Method] | Mapping[str, Method]
-
-_POWER = r"(\d+(?:\.\d+)?)(?:\^|\*\*)\(?([-+]?\d{1,4})\)?"
-_WORDS = {"true": True, "false": False, "auto": None}
 
 
 class Setting(NamedTuple):
@@ -61,38 +58,6 @@ def _defaults(kind: Any) -> dict[str, Any]:
 
 def is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
-
-
-def parse_values(name: str, text: str) -> list[Any]:
-    """Values separated by commas: numbers, powers such as 2^-4, ranges such as 2^-12..2^-2 or 1..5, and words."""
-    values: list[Any] = []
-    for item in re.sub(r"\s*(\.{2,})\s*", "..", text.strip().replace("−", "-")).replace(",", " ").split():
-        try:
-            values += _parse_item(item.lower())
-        except (ValueError, ArithmeticError):
-            raise InputError(
-                f"Can't read {item!r} as {name}. Give numbers with commas between them, such as 0,0.5,2^-4, "
-                "or a range of powers of one base, such as 2^-12..2^-2."
-            ) from None
-    return values
-
-
-def _parse_item(item: str) -> list[Any]:
-    if item in _WORDS:
-        return [_WORDS[item]]
-    if ".." not in item:
-        if power := re.fullmatch(_POWER, item):
-            return [float(power[1]) ** int(power[2])]
-        return [int(item) if item.isdigit() else float(item)]
-    if whole := re.fullmatch(r"(\d{1,5})\.\.(\d{1,5})", item):
-        return list(_between(whole[1], whole[2]))
-    if (powers := re.fullmatch(rf"{_POWER}\.\.{_POWER}", item)) and powers[1] == powers[3]:
-        return [float(powers[1]) ** exponent for exponent in _between(powers[2], powers[4])]
-    raise ValueError(item)
-
-
-def _between(*ends: str) -> range:
-    return range(min(map(int, ends)), max(map(int, ends)) + 1)
 
 
 def _values(name: str, grid: Any) -> list[Any]:

@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from tdlab.arrays import Floats
 from tdlab.errors import InputError
 from tdlab.files import PathLike, replacing
+from tdlab.logs.database import Database
+from tdlab.logs.writing import SEPARATORS, as_text
 
 SCORES = ("mean_error", "standard_error", "final_error", "final_standard_error", "diverged")
-_SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -108,12 +109,12 @@ class Sweep:
                 self._write_parquet(draft)
                 return
             with draft.open("w", encoding="utf-8", newline="") as file:
-                writer = csv.writer(file, delimiter=_SEPARATORS[suffix], lineterminator="\n")
-                writer.writerows([self.columns, *(map(_inert, row.values()) for row in self)])
+                writer = csv.writer(file, delimiter=SEPARATORS[suffix], lineterminator="\n")
+                writer.writerow(self.columns)
+                for row in self:
+                    writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in row.values())
 
     def _write_parquet(self, file: Path) -> None:
-        from tdlab.logs.database import Database
-
         database = Database("the sweep's table")
         database.connection.register("sweep", {name: self[name] for name in self.columns})
         database.run("COPY sweep TO ? (FORMAT parquet, USE_TMP_FILE false)", str(file))
@@ -140,11 +141,6 @@ class Sweep:
 
 def table_format(path: PathLike) -> str:
     suffix = Path(path).suffix.lower()
-    if suffix not in (*_SEPARATORS, ".parquet"):
+    if suffix not in (*SEPARATORS, ".parquet"):
         raise InputError(f"Can't tell which format {path} should have. End it in .csv, .tsv or .parquet.")
     return suffix
-
-
-def _inert(cell: Any) -> Any:
-    """A leading apostrophe keeps a spreadsheet from running a label as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
