@@ -155,3 +155,26 @@ def test_a_learner_is_saved_with_its_map(tmp_path):
     x = tiles(ROWS)
     alone = td.SwiftTD(trace_decay=0.5).fit(td.Transitions(x[:-1], data.rewards, x[1:], 0.9))
     np.testing.assert_allclose(both.predict(ROWS), alone.predict(x))
+
+
+@pytest.mark.parametrize("wrap", [False, True])
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("rows", [1, 200])
+def test_tile_indices_refuse_what_is_not_finite(rows, bad, wrap):
+    coder, inputs = f.Tiles(size=64, wrap=wrap, **UNIT), ROWS[:rows].copy()
+    inputs[-1, 1] = bad
+    with pytest.raises(td.InputError, match=rf"inputs\[{rows - 1}, 1\]"):
+        coder.indices(inputs)
+    assert coder.load == coder.out_of_range == 0
+
+
+def test_interrupted_rows_are_not_remembered(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    traces = f.Traces(2)
+    traces([1.0])
+    monkeypatch.setattr(f.Polynomial, "_apply", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        f.Chain(traces, f.Polynomial())([100.0])
+    assert traces([4.0]) == 3

@@ -2,7 +2,7 @@ from .base import FeatureMap as FeatureMap
 from .composing import Chain as Chain
 from .composing import Columns as Columns
 from .composing import Stack as Stack
-from .composing import parse as parse
+from .parsing import parse as parse
 from .running import Scale as Scale
 from .running import Traces as Traces
 from .smooth import Fourier as Fourier

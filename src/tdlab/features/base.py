@@ -12,7 +12,7 @@ from scipy import sparse
 
 from tdlab import checks, features
 from tdlab.archive import write_archive
-from tdlab.arrays import Floats, Integers, Matrix, Sparse, as_dense
+from tdlab.arrays import Floats, Integers, Matrix, Sparse
 from tdlab.errors import InputError
 from tdlab.files import PathLike
 
@@ -124,10 +124,23 @@ def map_named(name: str) -> type[FeatureMap]:
 
 
 def as_rows(inputs: Any) -> Floats:
-    rows = checks.bounded_array("inputs", as_dense(inputs) if sparse.issparse(inputs) else inputs)  # type: ignore[arg-type]
+    """One row or a matrix, as a contiguous float64 matrix of finite numbers."""
+    return _contiguous(checks.bounded_array("inputs", _numbers(inputs)))
+
+
+def as_unread_rows(inputs: Any) -> Floats:
+    """As `as_rows`, for a map that notices by itself a number that isn't finite."""
+    return _contiguous(_numbers(inputs))
+
+
+def _numbers(inputs: Any) -> Floats:
+    return checks.float_array("inputs", inputs.toarray() if hasattr(inputs, "toarray") else inputs)
+
+
+def _contiguous(rows: Floats) -> Floats:
     if rows.ndim > 2 or 0 in rows.shape[-1:]:
         raise InputError(f"inputs must be one row or a matrix of rows, but its shape is {rows.shape}.")
-    return np.ascontiguousarray(np.atleast_2d(rows))
+    return np.array(rows, np.float64, copy=None, order="C", ndmin=2)
 
 
 def room_for(rows: int, columns: int, dtype: Any = np.float64) -> Any:

@@ -1,11 +1,8 @@
-"""Maps made of maps, and their spelling on a command line."""
+"""Maps made of maps."""
 
 import copy
-import dataclasses
 import functools
-import json
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,7 +13,7 @@ from scipy import sparse
 from tdlab.archive import within
 from tdlab.arrays import Floats, Matrix, as_sparse
 from tdlab.errors import InputError
-from tdlab.features.base import MOST_SPARSE, Batches, FeatureMap, as_rows, counts, map_named, slices
+from tdlab.features.base import MOST_SPARSE, Batches, FeatureMap, as_rows, counts, slices
 
 _MOST_TO_PASS_ON = 4096
 
@@ -43,7 +40,9 @@ class Columns(FeatureMap):
         return rows.copy() if self.positions is None else rows.take(np.ravel(self.positions), axis=1)
 
 
-class _Composite(FeatureMap):
+class Composite(FeatureMap):
+    """A map with `parts`. If it refuses some rows or is interrupted, no part remembers them."""
+
     parts: tuple[FeatureMap, ...]
 
     def __init__(self, *parts: FeatureMap) -> None:
@@ -61,7 +60,7 @@ class _Composite(FeatureMap):
         before = [(each, dict(vars(each))) for each in self.walk()]
         try:
             return super().__call__(inputs)
-        except InputError:
+        except BaseException:
             for each, values in before:
                 each._set(**values)
             raise
@@ -90,7 +89,7 @@ class _Composite(FeatureMap):
         return cls(*(FeatureMap.from_archive(part, within(arrays, str(index))) for index, part in parts))
 
 
-class Chain(_Composite):
+class Chain(Composite):
     """Maps in sequence: each takes the features of the one before."""
 
     name = "chain"
@@ -114,7 +113,7 @@ class Chain(_Composite):
         return self.parts[-1]._apply(rows)
 
 
-class Stack(_Composite):
+class Stack(Composite):
     """Maps side by side on the same inputs. The result is sparse if any part is."""
 
     name = "stack"
@@ -141,54 +140,3 @@ def _through(feature_map: FeatureMap, batches: Batches) -> Iterator[Floats]:
     for rows in batches():
         for part in slices(len(rows), own.width(rows.shape[1])):
             yield as_rows(own(rows[part]))
-
-
-def parse(text: str, columns: Sequence[str] = ()) -> FeatureMap:
-    """The map that text such as `scale > polynomial:degree=2 + tiles:tilings=4,columns=x/y` describes.
-
-    `>` chains maps, `+` stacks those chains, and `/` separates a list. `columns` are the inputs' names.
-    """
-    chains = []
-    for chain in re.split(r"\+(?!\d)", text):
-        first, *later = chain.split(">")
-        maps = [*_parse_one(first, columns), *(each for part in later for each in _parse_one(part, ()))]
-        chains.append(Chain(*maps) if len(maps) > 1 else maps[0])
-    return Stack(*chains) if len(chains) > 1 else chains[0]
-
-
-def _parse_one(text: str, columns: Sequence[str]) -> list[FeatureMap]:
-    name, _, listed = text.partition(":")
-    kind = map_named(name)
-    if issubclass(kind, _Composite):
-        raise InputError("Write a chain as 'first > second', and a stack as 'one + another'.")
-    accepted = [*(field.name for field in dataclasses.fields(kind) if field.init), "columns"]
-    chosen: list[FeatureMap] = []
-    settings = {}
-    for entry in filter(str.strip, listed.split(",")):
-        key, equals, value = (part.strip() for part in entry.partition("="))
-        if not equals or key.lower() not in accepted:
-            raise InputError(
-                f"{kind.name} can't take {entry.strip()!r}. Write NAME=VALUE, with / between the values of a list, "
-                f"for any of {', '.join(accepted)}."
-            )
-        items = [item.strip() for item in value.split("/")]
-        if key.lower() == "columns":
-            chosen = [Columns([_position(item, columns) for item in items])]
-        else:
-            values = [_number(key, item) for item in items]
-            settings[key.lower()] = values if len(values) > 1 else values[0]
-    return [*chosen, kind(**settings)]
-
-
-def _position(name: str, columns: Sequence[str]) -> int:
-    names = [column.casefold() for column in columns]
-    if name.casefold() not in names:
-        raise InputError(f"{name!r} is not among this map's inputs: {', '.join(columns) or 'they have no names'}.")
-    return columns.index(name) if name in columns else names.index(name.casefold())
-
-
-def _number(key: str, text: str) -> Any:
-    try:
-        return json.loads(text.lower()) if re.fullmatch(r"(?i)true|false|-?\d+", text) else float(text)
-    except ValueError:
-        raise InputError(f"{key} is {text!r}, but it must be a number, true or false.") from None

@@ -12,7 +12,7 @@ from tdlab import checks
 from tdlab.arrays import Flags, Floats, Integers, Sparse
 from tdlab.compiling import inlined, kernel
 from tdlab.errors import InputError
-from tdlab.features.base import MOST_SPARSE, Batches, FeatureMap, as_rows, counts, ones_at, room_for
+from tdlab.features.base import MOST_SPARSE, Batches, FeatureMap, as_unread_rows, counts, ones_at, room_for
 from tdlab.features.ranges import Ranged
 
 _MOST_TILINGS = 4096
@@ -110,7 +110,7 @@ class Tiles(Ranged):
 
     def indices(self, inputs: Any) -> Integers:
         """The active features: `tilings` of them for one row, or for each row of a matrix."""
-        active = self._active(as_rows(inputs))
+        active = self._active(as_unread_rows(inputs))
         return active[0] if np.ndim(inputs) < 2 else active
 
     def _apply(self, rows: Floats) -> Sparse:
@@ -119,7 +119,9 @@ class Tiles(Ranged):
     def _active(self, rows: Floats) -> Integers:
         layout = self._layout(rows.shape[1])
         active: Integers = room_for(len(rows), self.tilings, np.int32)
-        self._count_outside(_locate(rows, *layout, active))
+        if outside := _locate(rows, *layout, active):
+            checks.require_finite("inputs", rows)
+            self._count_outside(outside)
         if self._used is not None:
             _hash(layout.starts, self._used, active)
         return active
@@ -155,11 +157,12 @@ class Aggregate(Tiles):
 def _locate(
     rows: Any, low: Any, high: Any, tiles: Any, wrap: Any, strides: Any, shifts: Any, starts: Any, active: Any
 ) -> int:
-    """Write each tile's number, modulo 2³², and count the rows that are out of range."""
+    """Write each tile's number, modulo 2³², and count the rows that are out of range or not finite."""
     tilings, outside = active.shape[1], 0
     # By input and row of a block: its part of the number, that in the next tile, and the shift that takes it there.
-    here, onward, needed = np.zeros((3, len(shifts), _BLOCK), np.int32)
-    clipped, column = np.empty(_BLOCK, np.bool_), np.empty(_BLOCK)
+    size = min(_BLOCK, len(rows))
+    here, onward, needed = np.zeros((3, len(shifts), size), np.int32)
+    clipped, column = np.empty(size, np.bool_), np.empty(size)
     for first in range(0, len(rows), _BLOCK):
         block, out = rows[first : first + _BLOCK], active[first : first + _BLOCK]
         clipped[:] = False
