@@ -160,3 +160,16 @@ def test_divergence_is_raised_and_undone():
     with pytest.raises(td.DivergenceError):
         learner.predict([1.0])
     assert learner.fit(data).predict([1.0]) == pytest.approx(1.4 * before.item())
+
+
+def test_an_interrupted_call_is_undone():
+    def step_size(update):
+        if update == 5:
+            raise KeyboardInterrupt
+        return 0.01
+
+    learner = nn.GTD2(network(), step_size)
+    with pytest.raises(KeyboardInterrupt):
+        learner.partial_fit(random_rows())
+    assert learner.updates == 0
+    assert torch.equal(flat(learner.module.parameters()), flat(network().parameters()))

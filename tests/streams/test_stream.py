@@ -217,3 +217,25 @@ def test_extreme_readings_leave_a_stream_that_can_be_loaded(tmp_path):
     assert np.isfinite(stream.run(signal, np.arange(len(signal)) // 3 * 1e3, surprise=True)).all()
     stream.save(tmp_path / "stream.npz")
     assert td.load(tmp_path / "stream.npz").scores() == stream.scores()
+
+
+def test_an_interrupted_run_leaves_the_stream_as_it_was(monkeypatch):
+    values, times = seasonal()[:600], 60.0 * np.arange(600)
+    hurt, spared = td.Stream(1, "5min"), td.Stream(1, "5min")
+    for stream in (hurt, spared):
+        stream.run(values[:100], times[:100])
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("tdlab.streams.stream.retune", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            hurt.run(values[100:], times[100:])
+    assert hurt.rows == 100
+    np.testing.assert_array_equal(*(stream.run(values[100:], times[100:]) for stream in (hurt, spared)))
+
+
+def test_too_many_signals_are_refused_at_once():
+    with pytest.raises(td.InputError, match="at most 100,000 signals"):
+        td.Stream(10**12, HORIZONS)

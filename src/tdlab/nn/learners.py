@@ -43,8 +43,8 @@ class _Progress:
 class NetworkLearner(ABC):
     """A method that trains `module` in place, on its own device and in its own dtype.
 
-    A call that fails leaves the module as it was. After a `DivergenceError` the learner won't predict or carry on,
-    until `fit` starts it afresh.
+    A call that fails or is interrupted leaves the module as it was. After a `DivergenceError` the learner won't
+    predict or carry on, until `fit` starts it afresh.
 
     Args:
         module: Takes (n, d) features to (n,) or (n, 1) values, or to (n, k) for k columns of rewards.
@@ -184,7 +184,7 @@ class NetworkLearner(ABC):
         before = progress.updates, progress.scale, progress.generator.bit_generator.state
         try:
             yield
-        except Exception:
+        except BaseException:
             for part, state in zip(parts, states, strict=True):
                 part.load_state_dict(state)
             progress.updates, progress.scale, progress.generator.bit_generator.state = before

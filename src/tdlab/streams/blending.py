@@ -11,13 +11,6 @@ BLEND = record(squares=3, trace=2, moments=2, shares=2)
 
 
 @inlined
-def credit_blend(blend: Record, move: float, discount: float) -> None:
-    for i in range(2):
-        blend.moments[i] += blend.trace[i] * move
-        blend.trace[i] *= discount
-
-
-@inlined
 def open_blend(blend: Record, average: float, learnt: float) -> None:
     blend.trace[AVERAGE] += average
     blend.trace[LEARNT] += learnt

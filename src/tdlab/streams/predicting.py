@@ -6,7 +6,7 @@ import numpy as np
 
 from tdlab.arrays import Floats
 from tdlab.compiling import inlined, kernel
-from tdlab.streams.blending import BLEND, choose_shares, credit_blend, mixture, open_blend
+from tdlab.streams.blending import BLEND, choose_shares, mixture, open_blend
 from tdlab.streams.inputs import (
     CALENDAR_TERMS,
     FEATURES,
@@ -105,12 +105,12 @@ def _predict(column: Record, screen: Record, x: Floats, move: float, gamma: floa
     if is_out(screen):
         # What happens in an outage is unknown, so the open returns end on the last prediction.
         credit_move(regression, column.change, 0.0)
-        credit_blend(blend, column.change, 0.0)
+        credit_move(blend, column.change, 0.0)
         column.change = flushed(gamma * column.change, screen.scale)
         column.lead = flushed(gamma * column.lead, screen.scale)
         return
     credit_move(regression, move, gamma)
-    credit_blend(blend, move, gamma)
+    credit_move(blend, move, gamma)
     column.gap = gap_after(column.gap, move, min(gamma, 1 - 1 / screen.rows), screen.scale)
     learnt = predicted_change(regression, x)
     doubt = 4 * column.noise * screen.scale**2 * _rows_ahead(column)

@@ -27,10 +27,11 @@ def add_outer(gram: Floats, x: Floats) -> None:
 
 
 @inlined
-def credit_move(regression: Record, move: float, discount: float) -> None:
-    for i in range(FEATURES):
-        regression.moments[i] += regression.trace[i] * move
-        regression.trace[i] *= discount
+def credit_move(sums: Record, move: float, discount: float) -> None:
+    """Add a move to the open returns of a regression or a blend."""
+    for i in range(len(sums.trace)):
+        sums.moments[i] += sums.trace[i] * move
+        sums.trace[i] *= discount
 
 
 @inlined

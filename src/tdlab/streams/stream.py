@@ -1,8 +1,10 @@
 """`Stream`: the state of every prediction, and the ways to feed, score and save it."""
 
+import itertools
 import math
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +20,10 @@ from tdlab.streams.predicting import COLUMN, SIGNAL, forget_cycle, predict_rows
 from tdlab.streams.scoring import Score, score_of
 from tdlab.streams.tables import read_signals
 
+_MOST_SIGNALS = 100_000
+# Copying the state costs as much as a few rows do.
+_FEWEST_ROWS_UNDONE = 256
+
 
 class Stream:
     """Predicts each signal's discounted average to come, at each horizon, and learns as rows arrive.
@@ -26,7 +32,7 @@ class Stream:
     A missing reading counts as the one before it.
 
     Args:
-        signals: Their names, or how many there are.
+        signals: Their names, or how many there are; at most 100,000.
         horizons: Numbers of rows, for γ = 1 - 1/h, or spans such as "5min" or a timedelta, for γ = exp(-Δt/h).
 
     Attributes:
@@ -85,6 +91,8 @@ class Stream:
     def run(self, table: Any, time: Any = None, *, surprise: bool = False) -> Any:
         """Take many rows, as `step` would, and return predictions of shape (rows, signals, horizons).
 
+        If a call of 256 rows or more is interrupted, the stream is left as it was.
+
         Args:
             table: An array of shape (rows, signals), or a data frame or file with a column for each signal.
             time: An array of times, or the name of the table's time column.
@@ -98,7 +106,8 @@ class Stream:
             values, time = read_signals(table, self.signals, time)
         else:
             values, _ = read_signals(table, self.signals, None)
-        predictions, surprises = self._take(values, time)
+        with self._undone_on_failure() if values.size >= _FEWEST_ROWS_UNDONE * len(self.signals) else nullcontext():
+            predictions, surprises = self._take(values, time)
         return (predictions, surprises) if surprise else predictions
 
     def scores(self) -> list[Score]:
@@ -137,6 +146,18 @@ class Stream:
     def _arrays(self) -> dict[str, Floats]:
         records = {"signals": self._signals.view(np.float64), "columns": self._columns.view(np.float64)}
         return {**records, "moves": self._moves, "ticks": self._ticks}
+
+    @contextmanager
+    def _undone_on_failure(self) -> Iterator[None]:
+        before = self.rows, self._first_time, self._last_time
+        copies = [(array, array.copy()) for array in self._arrays().values()]
+        try:
+            yield
+        except BaseException:
+            self.rows, self._first_time, self._last_time = before
+            for array, copy in copies:
+                array[...] = copy
+            raise
 
     def _take(self, values: Floats, time: Any) -> tuple[Floats, Floats]:
         if values.shape[1:] != (len(self.signals),):
@@ -184,8 +205,10 @@ class Stream:
 
 def _signal_names(signals: Any) -> tuple[str, ...]:
     if isinstance(signals, numbers.Number):
-        return tuple(f"column{at + 1}" for at in range(checks.count("signals", signals)))
-    names = (signals,) if isinstance(signals, str) else tuple(map(str, signals))
+        signals = (f"column{at + 1}" for at in range(checks.count("signals", signals)))
+    names = (signals,) if isinstance(signals, str) else tuple(map(str, itertools.islice(signals, _MOST_SIGNALS + 1)))
+    if len(names) > _MOST_SIGNALS:
+        raise InputError(f"A stream takes at most {_MOST_SIGNALS:,} signals. Divide them among several streams.")
     if not names or len(set(names)) < len(names):
         raise InputError("Give at least one signal, and each a name of its own.")
     return names
