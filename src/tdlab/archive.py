@@ -1,6 +1,7 @@
 """The stored form of every model: an uncompressed `.npz` of numeric arrays, with a JSON description."""
 
 import json
+import math
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,6 +16,8 @@ from tdlab.errors import InputError
 from tdlab.files import PathLike, replacing
 
 FORMAT_VERSION = 1
+_DESCRIPTION_BYTES = 1 << 20
+"""Unpacked even from a smaller file, to find the version of a format that compresses."""
 _CSR_PARTS = ("data", "indices", "indptr", "shape")
 
 
@@ -38,13 +41,12 @@ def open_archive(path: PathLike) -> Iterator[tuple[dict[str, Any], dict[str, Any
         raise InputError(f"There is no model file at {path}. Check the name.")
     with Path(path).open("rb") as file:
         try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as members:
-                if any(member.compress_type != zipfile.ZIP_STORED for member in zipfile.ZipFile(file).infolist()):
-                    raise ValueError("it is compressed")
-                description = json.loads(members["tdlab"].tobytes())
+            with zipfile.ZipFile(file) as archive:
+                room = Path(path).stat().st_size
+                description = json.loads(_read_member(archive, "tdlab", max(room, _DESCRIPTION_BYTES)).tobytes())
                 version = checks.count("format", description["format"])
                 if version <= FORMAT_VERSION:
-                    yield description, _read_arrays(members)
+                    yield description, _read_arrays(archive, room)
         except Exception as error:
             raise InputError(
                 f"{path} is damaged, or is not a tdlab model ({error}). Restore it from a copy, or fit it again."
@@ -65,8 +67,21 @@ def within(arrays: Mapping[str, Any], folder: str) -> dict[str, Any]:
     return {name.removeprefix(f"{folder}/"): array for name, array in arrays.items() if name.startswith(f"{folder}/")}
 
 
-def _read_arrays(members: Mapping[str, Any]) -> dict[str, Any]:
-    arrays = {name: members[name] for name in members if name != "tdlab"}
+def _read_member(archive: zipfile.ZipFile, name: str, room: int) -> Any:
+    with archive.open(f"{name}.npy") as member:
+        np.lib.format.read_magic(member)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+        if math.prod(length or 1 for length in shape) * dtype.itemsize > room:
+            raise ValueError(f"{name} claims the shape {shape}, which is more than the file holds")
+        member.seek(0)
+        return np.lib.format.read_array(member, allow_pickle=False)
+
+
+def _read_arrays(archive: zipfile.ZipFile, room: int) -> dict[str, Any]:
+    if sum(member.file_size for member in archive.infolist()) > room:
+        raise ValueError("it is compressed, or claims to hold more than it does")
+    names = [name.removesuffix(".npy") for name in archive.namelist()]
+    arrays = {name: _read_member(archive, name, room) for name in names if name != "tdlab"}
     for name, array in arrays.items():
         if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
             raise ValueError(f"{name} holds something other than finite numbers")

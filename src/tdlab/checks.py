@@ -84,16 +84,34 @@ def require_finite(name: str, matrix: Matrix) -> None:
         raise _out_of_range(name, (row, matrix.indices[entry]), matrix.data[entry], -math.inf, math.inf)
 
 
+def require_sound_indices(name: str, matrix: Any) -> None:
+    """SciPy and the kernels write wherever a sparse array's indices point, even to convert or reshape it."""
+    if matrix.format == "coo":
+        axes = list(zip(matrix.coords, matrix.shape, strict=True))
+    elif matrix.format in ("csr", "csc", "bsr"):
+        (rows, columns), (height, width) = (1, *matrix.shape)[-2:], getattr(matrix, "blocksize", (1, 1))
+        lines, length = (columns, rows) if matrix.format == "csc" else (rows // height, columns // width)
+        starts, axes = matrix.indptr, [(matrix.indices, length)]
+        ends_fit = starts.dtype.kind == "i" and starts.shape == (lines + 1,) and starts[0] == 0
+        if not ends_fit or starts[-1] > len(matrix.data) or (starts[1:] < starts[:-1]).any():
+            raise InputError(f"{name} is not a valid sparse matrix: indptr must rise from 0 to the number of entries.")
+    else:
+        return
+    for indices, length in axes:
+        if indices.dtype.kind != "i" or indices.shape != matrix.data.shape[:1]:
+            raise InputError(f"{name} is not a valid sparse matrix: each entry needs one whole number as its index.")
+        # Seen as unsigned, a negative index is huge.
+        if indices.size and indices.view(f"u{indices.itemsize}").max() >= length:
+            raise InputError(f"{name} has a row or column index outside its shape, {matrix.shape}. Check both.")
+
+
 def _sparse_matrix(name: str, values: Any) -> Sparse:
+    require_sound_indices(name, values)
     matrix: Sparse = values if isinstance(values, sparse.csr_array) else sparse.csr_array(values)
+    if values.format == "lil":  # Its lists of indices are copied unread.
+        require_sound_indices(name, matrix)
     if matrix.dtype not in (np.float32, np.float64):
         matrix = sparse.csr_array((float_array(name, matrix.data), matrix.indices, matrix.indptr), matrix.shape)
-    # SciPy trusts these arrays and the kernels index with them. Seen as unsigned, a negative index is huge.
-    starts, columns = matrix.indptr, matrix.indices.view(f"u{matrix.indices.itemsize}")
-    if columns.size and columns.max() >= matrix.shape[1]:
-        raise InputError(f"{name} has a column index outside 0 to {matrix.shape[1] - 1}. Check its shape.")
-    if starts[0] != 0 or starts[-1] > min(columns.size, matrix.data.size) or (starts[1:] < starts[:-1]).any():
-        raise InputError(f"{name} is not a valid CSR matrix: indptr must rise from 0 to the number of entries.")
     return matrix
 
 

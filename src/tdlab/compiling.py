@@ -59,7 +59,9 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     """
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        found = super().load_overload(signature, context)
+        found = None
+        with contextlib.suppress(Exception):  # A file that is damaged or can't be read is compiled again.
+            found = super().load_overload(signature, context)
         if found is None:
             logging.getLogger("tdlab").info("Compiling for this machine. Later runs will start at once.")
         return found
@@ -70,8 +72,15 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
     def _index_key(self, signature: Any, codegen: Any) -> str:
         key = _digest(signature, codegen.magic_tuple())
-        self._cache_file = IndexDataCacheFile(self._cache_path, f"{self._impl.filename_base}.{key}", _source_digest())
+        self._cache_file = _Entry(self._cache_path, f"{self._impl.filename_base}.{key}", _source_digest())
         return key
+
+
+class _Entry(IndexDataCacheFile):  # type: ignore[misc]
+    def save(self, key: str, data: Any) -> None:
+        """The index comes last. Written first, it would vouch for an earlier release's code if the disk filled."""
+        self._save_data(self._data_name(1), data)
+        self._save_index({key: self._data_name(1)})
 
 
 def _digest(*parts: object) -> str:

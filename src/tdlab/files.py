@@ -1,5 +1,6 @@
 """Write a file whole or not at all."""
 
+import errno
 import os
 import secrets
 import shutil
@@ -12,6 +13,8 @@ from tdlab.errors import InputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 def require_writable(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> Path:
     """Refuse, before any long work, a path that can't be written or that would destroy an input."""
@@ -20,6 +23,8 @@ def require_writable(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> 
         raise InputError(f"Can't write {path}: it is not an ordinary file. Give a file name.")
     if not target.parent.is_dir():
         raise InputError(f"Can't write {path}: its folder does not exist. Create the folder first.")
+    if not os.access(target.parent, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):
+        raise InputError(f"Can't write {path}: it or its folder is read-only. Give a name somewhere else.")
     if any(source is not None and Path(source).resolve() == target for source in inputs):
         raise InputError(f"Writing {path} would destroy an input. Give another name.")
     return target
@@ -29,7 +34,7 @@ def require_writable(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> 
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a path to write to, which takes the place of `path` only if the block succeeds."""
     target = require_writable(path)
-    draft = target.with_name(f".{secrets.token_hex(4)}.{target.name}")
+    draft = target.with_name(f".{secrets.token_hex(4)}.{target.name[-50:]}")  # The name may be as long as any can be.
     try:
         draft.touch(exist_ok=False)
         if target.exists():
@@ -38,5 +43,10 @@ def replacing(path: PathLike) -> Iterator[Path]:
         with draft.open("rb+") as written:
             os.fsync(written.fileno())
         draft.replace(target)
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        remedy = "was left as it was. Free some space, or write somewhere else."
+        raise OSError(error.errno, f"{error.strerror}, so {path} {remedy}") from None
     finally:
         draft.unlink(missing_ok=True)

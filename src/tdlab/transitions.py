@@ -95,6 +95,7 @@ class Transitions:
 
     def scaled(self, factors: Floats) -> Self:
         """The same rows, with each feature multiplied by its factor."""
+        self.require_intact()
         matrix = sparse.diags_array(factors, format="csr")
         return self._with(features=self.features @ matrix, next_features=self.next_features @ matrix)
 
@@ -107,9 +108,20 @@ class Transitions:
         checks.require_finite("features", self.features)
         checks.require_finite("next_features", self.next_features)
 
+    def require_intact(self) -> None:
+        """The matrices are still the caller's, who may have changed them since. Kernels trust shapes and indices."""
+        for name, array in self.arrays().items():
+            if array.shape[:1] != (len(self),):
+                raise InputError(f"{name} no longer has a row for each reward. Build the Transitions again.")
+            if not isinstance(array, np.ndarray):
+                checks.require_sound_indices(name, array)
+        self._check_shapes()
+
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         """The rows of `parts`, one after another."""
+        for part in parts:
+            part.require_intact()
         shared = set.intersection(*(set(part.arrays()) for part in parts))
         return cls(**{name: _join([getattr(part, name) for part in parts]) for name in shared})
 
