@@ -44,7 +44,7 @@ plugins:
             show_source: false
 
 nav:
-  - index.md
+  - Home: index.md
   - Jobs: [evaluate.md, fit.md, stream.md, logs.md]
   - Methods: [methods.md, mathematics.md, learners.md, features.md, networks.md, stream-method.md]
   - Research: [tasks.md, sweeps.md, reproduce.md, own-rule.md]
