@@ -45,9 +45,7 @@ def _unwrap(env: Any) -> Any:
     try:
         import gymnasium
     except ImportError:
-        raise MissingExtraError(
-            "This needs Gymnasium. Install it with: pip install 'tdlab[gymnasium]'"
-        ) from None
+        raise MissingExtraError("This needs Gymnasium. Install it with: pip install 'tdlab[gymnasium]'") from None
     if isinstance(env, str):
         try:
             env = gymnasium.make(env)
