@@ -178,3 +178,10 @@ def test_interrupted_rows_are_not_remembered(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         f.Chain(traces, f.Polynomial())([100.0])
     assert traces([4.0]) == 3
+
+
+def test_a_sparse_index_out_of_range_is_refused():
+    rows = sparse.csr_array(ROWS)
+    rows.indices[0] = 2
+    with pytest.raises(td.InputError, match="outside its shape"):
+        f.Polynomial()(rows)

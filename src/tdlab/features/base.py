@@ -134,7 +134,10 @@ def as_unread_rows(inputs: Any) -> Floats:
 
 
 def _numbers(inputs: Any) -> Floats:
-    return checks.float_array("inputs", inputs.toarray() if hasattr(inputs, "toarray") else inputs)
+    if sparse.issparse(inputs):
+        checks.require_sound_indices("inputs", inputs)
+        inputs = inputs.toarray()  # type: ignore[attr-defined]
+    return checks.float_array("inputs", inputs)
 
 
 def _contiguous(rows: Floats) -> Floats:
