@@ -203,3 +203,25 @@ def test_fit_pools_a_state_that_the_policy_is_seen_only_to_stay_in():
         pd.DataFrame(rows, columns=COLUMNS), policy=pd.DataFrame({"state": ["A", "B"], "action": "go"}), discount=1
     )
     assert (result.pooled_states, result.mean_start_value) == (1, pytest.approx(1))
+
+
+def test_rare_rewards_that_all_fell_on_other_actions():
+    log = pd.DataFrame({"action": np.tile(list("abcd"), 500), "propensity": 0.25, "reward": 0})
+    log.loc[[1, 2, 3, 5], "reward"] = 1
+    result = td.evaluate(log, pd.DataFrame({"a": [1]}), discount=1)
+    # The exact one-sided 95% bound after no success in 500 trials.
+    assert result.interval[1] >= 1 - 0.05 ** (1 / 500)
+    assert result.verdict == "cannot tell"
+
+
+def test_a_rule_that_left_no_propensities_says_nothing_of_its_other_side():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3000, 10))
+    log = pd.DataFrame(x).add_prefix("x").assign(action=1 * (x[:, 0] > 0))
+    # Treating helps above the threshold, and would do harm below it.
+    log["reward"] = log.action + rng.normal(size=3000)
+    log = td.read_log(log, features="x*", one_step=True)
+    everyone = td.evaluate(log, lambda states: np.ones(len(states), int), discount=1)
+    assert (everyone.verdict, everyone.unsupported) == ("cannot tell", pytest.approx(0.5, abs=0.1))
+    assert holds(everyone.interval, 0.5 * 1 + 0.5 * -1.5)
+    assert td.evaluate(log, lambda states: 1 * (states[:, 0] > 0), discount=1).unsupported < 0.005

@@ -10,7 +10,7 @@ from tdlab.evaluation.critics import Model, trace_weights
 from tdlab.evaluation.sampling import Sampled, Totals, Units
 from tdlab.fitting.encoding import encode, ratios_of
 from tdlab.fitting.episodes import Running
-from tdlab.logs import Policy, Steps
+from tdlab.logs import Log, Policy, Steps
 
 _CHECK_DECAY = 0.8
 
@@ -111,6 +111,13 @@ def mean_ratio(units: Units, policy: Policy) -> tuple[Sampled, float]:
         totals.add(unit, ratios=ratios, rows=np.ones(len(steps)))
         largest = max(largest, float(ratios.max()))
     return totals.mean("ratios", "rows"), largest
+
+
+def mean_squared_ratio(log: Log, policy: Policy) -> float:
+    """How many logged steps it takes to say as much as one of the policy's own. Without propensities, a guess."""
+    if not log.has_propensities:
+        return len(log.actions)
+    return max(1.0, sum(float(np.sum(ratios_of(steps, policy) ** 2)) for steps in log.batches()) / log.transitions)
 
 
 def weighted_importance_sampling(units: Units, policy: Policy, discount: float, longest: int) -> Sampled:

@@ -12,7 +12,7 @@ from tdlab.errors import InputError
 from tdlab.evaluation import estimators, headline
 from tdlab.evaluation.counts import Pairs
 from tdlab.evaluation.critics import Model
-from tdlab.evaluation.headline import DOUBLY_ROBUST, MODEL, STATE_VALUES, Headline, hull, toward
+from tdlab.evaluation.headline import DOUBLY_ROBUST, MODEL, STATE_VALUES, Headline, hull, reaching, toward
 from tdlab.evaluation.label_model import label_model
 from tdlab.evaluation.result import Diagnostics, Estimate, Evaluation, Interval, Ranking, Verdict
 from tdlab.evaluation.returns import logged_returns
@@ -82,6 +82,7 @@ class _Evaluator:
             progress(0.6)
             others, settings = self._other_estimates(policy, reweighted)
             answer = self._headline(model, direct, doubt, reweighted, support, others[STATE_VALUES].value)
+            answer = self._allowing_for_rare_rewards(answer, policy)
             estimates = {MODEL: self._shown(direct.value), **others}
         value = float(np.clip(answer.value, *self.returns.limits))
         interval = self._clipped(hull(answer.spanned))
@@ -194,6 +195,15 @@ class _Evaluator:
         else:
             return answer
         return Headline(MODEL, direct.value.value, [], [note])
+
+    def _allowing_for_rare_rewards(self, answer: Headline, policy: Policy) -> Headline:
+        """If by chance none fell on the policy's own actions, they seem to have no noise. So: the rule of three."""
+        if not self.returns.rare or self.units.kind == "block":
+            return answer
+        share = min(1, 3 * estimators.mean_squared_ratio(self.log, policy) / self.log.episodes)
+        return dataclasses.replace(
+            answer, spanned=[reaching(each, self.returns.seen, share) for each in answer.spanned]
+        )
 
     def _other_estimates(
         self, policy: Policy, reweighted: estimators.Reweighted | None

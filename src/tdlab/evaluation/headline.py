@@ -36,6 +36,14 @@ def toward(estimate: Sampled, ends: Interval, share: float) -> Sampled:
     return estimate.widened(share * max(estimate.value - ends[0], 0), share * max(ends[1] - estimate.value, 0))
 
 
+def reaching(estimate: Sampled, ends: Interval, share: float) -> Sampled:
+    """Widen the interval only as far as it fails to allow for a share of the episodes earning either end."""
+    if (interval := estimate.interval()) is None:
+        return estimate
+    low, high = (estimate.value + share * (end - estimate.value) for end in ends)
+    return estimate.widened(max(interval[0] - low, 0), max(high - interval[1], 0))
+
+
 def drift_doubt(direct: Direct) -> str | None:
     if abs(direct.drift.value) > _MOST_DRIFT_ERRORS * direct.drift.error + 1e-9 * direct.value_spread:
         return "TD errors can be foretold from earlier steps, so the state or the model leaves something out"

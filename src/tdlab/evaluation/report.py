@@ -120,8 +120,8 @@ def _details(result: "Evaluation", numbers: Numbers, suffix: str = "") -> Iterat
 def _support(result: "Evaluation", numbers: Numbers) -> Iterator[tuple[str, str]]:
     yield "Unsupported", f"{_percent(result.unsupported)} of the policy's episodes take an action not logged there"
     for gap in result.diagnostics.gaps[:_MOST_LISTED]:
-        where = "any state" if gap.state is None else f"state {gap.state}"
-        yield "", f"{_percent(gap.chance)} take action {gap.action} in {where}"
+        where = "where the log doesn't" if gap.state is None else f"in state {gap.state}"
+        yield "", f"{_percent(gap.chance)} take action {gap.action} {where}"
     if result.unsupported and result.worst_case:
         yield "Worst case", f"{numbers.interval(result.worst_case)}, if those episodes could earn anything"
     yield "Possible returns", numbers.interval(result.possible_returns)

@@ -1,11 +1,14 @@
 """What the logged episodes earned, and what an episode could."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 
 from tdlab.evaluation.result import Interval
 from tdlab.fitting.episodes import Running
 from tdlab.logs import Log
+
+_NEARLY_ALL = 0.8
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class Returns:
         limits: However long they last; may be infinite.
         longest: The most steps in an episode.
         cut_off: Whether any episode is unfinished.
+        rare: Whether nearly all episodes earn the least, or nearly all the most, as with clicks or failures.
     """
 
     seen: Interval
@@ -25,18 +29,20 @@ class Returns:
     limits: Interval
     longest: int
     cut_off: bool
+    rare: bool
 
 
 def logged_returns(log: Log, discount: float) -> Returns:
     weight, earned, clock = Running(1.0), Running(), Running()
     returns, passing, final = list[float](), [0.0], list[float]()
-    longest, cut_off = 1, False
+    longest, cut_off, ties = 1, False, Counter[float]()
     for steps in log.batches():
         gains = weight.before(steps, discount) * steps.reward
         totals = (earned.before(steps, 1.0, gains) + gains)[steps.terminated | steps.truncated]
         parts = (totals, steps.reward[~steps.terminated], steps.reward[steps.terminated])
         for extremes, values in zip((returns, passing, final), parts, strict=True):
             extremes += [float(values.min()), float(values.max())] if len(values) else []
+        ties.update({end: int((totals == end).sum()) for end in returns[-2:]})
         longest = max(longest, int(clock.before(steps, 1.0, 1.0).max()) + 1)
         cut_off |= bool(steps.truncated.any())
     # A last reward can be put off or never come; and one that never varies says nothing of what else might.
@@ -49,4 +55,6 @@ def logged_returns(log: Log, discount: float) -> Returns:
 
     endless = 1 / (1 - discount) if discount < 1 else math.inf
     horizon = endless if cut_off and discount < 1 else min(endless, longest - (not cut_off))
-    return Returns((min(returns), max(returns)), reach(horizon), reach(endless), longest, cut_off)
+    seen = min(returns), max(returns)
+    rare = max(ties[end] for end in seen) >= _NEARLY_ALL * log.episodes
+    return Returns(seen, reach(horizon), reach(endless), longest, cut_off, rare)

@@ -59,13 +59,20 @@ def label_support(pairs: Pairs, policy: Policy, table: Sparse, discount: float) 
 
 
 def action_support(log: Log, policy: Policy, discount: float) -> Support:
-    """Numeric states never repeat, so this counts the actions that were never logged at all, along logged episodes."""
-    names = policy.actions[len(log.actions) :]
-    if not names:
+    """Numeric states never repeat, so this counts along logged episodes.
+
+    It counts the actions that were never logged at all and, if no propensities can show them, those avoided in places.
+    """
+    from tdlab.evaluation.overlap import avoided_actions
+
+    names, avoided = policy.actions, None if log.has_propensities else avoided_actions(log)
+    if avoided is None and len(names) == len(log.actions):
         return Support()
     surviving, chances = Running(1.0), np.zeros(len(names))
     for steps in log.batches():
-        unlogged = policy.probabilities(steps)[:, len(log.actions) :]
+        missing = np.ones((len(steps), len(names)), bool)
+        missing[:, : len(log.actions)] = avoided(steps) if avoided else False
+        unlogged = policy.probabilities(steps) * missing
         chances += surviving.before(steps, discount * (1 - unlogged.sum(axis=1))) @ unlogged / log.episodes
     gaps = [Gap(None, names[at], float(chances[at])) for at in np.argsort(-chances)[:_GAPS_SHOWN] if chances[at]]
     return Support(float(chances.sum()), float(chances.sum()), gaps)
