@@ -127,6 +127,13 @@ def test_flat_arrays(tmp_path, observe, check, more, steps):
     check(save_hdf5(tmp_path / "d4rl.hdf5", arrays), steps)
 
 
+def test_flat_arrays_must_show_their_time_limits():
+    arrays = {"observations": [0, 1, 3, 4], "terminals": [0, 1, 0, 0], "rewards": [1, 2, 3, 4]}
+    with pytest.raises(InputError, match="ran out of time"):
+        read_log(arrays)
+    assert read_log(arrays, ends="truncated").transitions == 3
+
+
 def test_rllib(tmp_path, saved, observe, check, columns):
     rows = rllib_rows(observe)
     pl.DataFrame(rows | {"agent_id": [None] * 4}).write_parquet(tmp_path / "rows.parquet")

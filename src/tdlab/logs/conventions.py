@@ -40,6 +40,16 @@ def conventional_columns(table: Table, needs_state: bool) -> dict[str, list[int]
     return columns
 
 
+def require_time_limits(table: Table, columns: dict[str, list[int]]) -> None:
+    """D4RL's `terminals` leave out the episodes that ran out of time, so something else must show those."""
+    flags = [table.columns[at] for at in columns.get("terminated", [])]
+    if flags == ["terminals"] and not columns.keys() & {"episode", "truncated", "next_state", "next_features"}:
+        raise InputError(
+            f"{table.name} has 'terminals', but nothing shows where an episode ran out of time and the next began. "
+            "Add 'timeouts' or 'next_observations'; or if there was no time limit, give --ends truncated."
+        )
+
+
 def _require_readable(table: Table, observations: list[int]) -> None:
     for at in observations:
         if is_nested(table.source.types[at]) or table.source.types[at] == "BLOB":

@@ -8,6 +8,7 @@ import numpy as np
 
 from tdlab.arrays import Integers
 from tdlab.errors import InputError
+from tdlab.logs.conventions import require_time_limits
 from tdlab.logs.linking import Linker
 from tdlab.logs.ordering import OrderedRows
 from tdlab.logs.roles import Roles, find_roles
@@ -34,6 +35,7 @@ class Log:
         has_propensities: Whether the logging policy's probabilities were logged.
         clusters: The number of clusters with a usable step, or 0 if none were named.
         policy_columns: For each pattern, its actions and their places in `Steps.policies`.
+        encoding: That of the log's text, which its policy files share.
     """
 
     name: str
@@ -50,6 +52,7 @@ class Log:
     has_propensities: bool
     clusters: int
     policy_columns: dict[str, dict[str, int]]
+    encoding: str
     _spool: Spool = field(kw_only=True)
 
     def __repr__(self) -> str:
@@ -121,6 +124,8 @@ def read_log(
     }
     roles = find_roles(table, named, reward, policy_columns, one_step)
     ends = _settle_ends(table.name, roles, ends)
+    if ends is None and not roles.one_step:
+        require_time_limits(table, roles.columns)
     rows = OrderedRows(table, roles)
     if not rows.count:
         raise InputError(f"{table.name} has no rows, so the log is empty. Give a log with one row a step.")
@@ -152,6 +157,7 @@ def read_log(
         has_propensities="propensity" in roles,
         clusters=linker.clusters,
         policy_columns=roles.policies,
+        encoding=table_options.get("encoding", "utf-8"),
         _spool=spool,
     )
 

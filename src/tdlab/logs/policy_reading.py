@@ -33,6 +33,7 @@ def read_policy(source: Any, log: Log, **table_options: Any) -> Policy:
         return _column_policy(source, log)
     if callable(function := getattr(source, "predict_proba", source)):
         return function_policy(function, log)
+    table_options.setdefault("encoding", log.encoding)
     return table_policy(read_table(source, **table_options), log)
 
 

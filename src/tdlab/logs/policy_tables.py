@@ -1,5 +1,6 @@
 """Policies given as a table of states: wide, long or deterministic."""
 
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from tdlab.logs.table import Table, listing, stacked
 def table_policy(table: Table, log: Log) -> Policy:
     entries = _Entries(table, log)
     actions, action_codes = line_up_actions(table.name, entries.actions, log)
+    _refuse_lookalikes(table.name, log, actions, {actions[code] for code in action_codes})
     own = sparse.csr_array(
         (entries.probability, (entries.state, action_codes[entries.action])),
         shape=(len(entries.states) + 1, len(actions)),
@@ -30,6 +32,18 @@ def table_policy(table: Table, log: Log) -> Policy:
             f"{listing([log.states[at] for at in absent], 5)}. Add them, spelled as in the log."
         )
     return Policy(table.name, actions, own[rows], log=log)
+
+
+def _refuse_lookalikes(policy: str, log: Log, actions: tuple[str, ...], named: set[str]) -> None:
+    """A stray 'Call' among 'call's would pass for an action that the policy never takes, or the log never shows."""
+    shared, spellings = named.intersection(log.actions), dict[str, str]()
+    for action in actions:
+        first = spellings.setdefault(unicodedata.normalize("NFKC", action).casefold().rstrip("."), action)
+        if first != action and not shared >= {first, action}:
+            raise InputError(
+                f"{log.name} and {policy} have the actions {first!r} and {action!r} between them. Spell them alike; "
+                "or if they are two actions, log both and give each a probability."
+            )
 
 
 class _Entries:
@@ -114,7 +128,8 @@ class _Entries:
     def _require_probabilities(self, values: Floats, rows: Integers, columns: list[int]) -> None:
         if (faulty := ~((values >= 0) & (values <= 1 + 1e-6))).any():
             at, column = np.argwhere(faulty)[0]
-            problem = f"{values[at, column]:g} is not a probability. Give a number from 0 to 1."
+            value = "a blank" if np.isnan(values[at, column]) else f"{values[at, column]:g}"
+            problem = f"{value} is not a probability. Give a number from 0 to 1."
             raise self._table.error(rows[at], columns[column], problem)
 
     def _normalise(self) -> None:

@@ -72,7 +72,8 @@ def open_source(database: Database, source: Any, separator: str | None, encoding
             raise InputError(f"{database.name} is several files. Give one, or use Parquet or JSON Lines.")
         return _text(database, _as_utf8(database, files[0], encoding), separator, header)
     except UnicodeError:
-        raise InputError(f"{database.name} {NOT_UTF8}") from None
+        other = f"is not {encoding} text. Save it as that, or change --encoding."
+        raise InputError(f"{database.name} {NOT_UTF8 if encoding == 'utf-8' else other}") from None
     except (LookupError, EOFError, csv.Error, gzip.BadGzipFile) as error:
         raise InputError(f"Can't read {database.name}: {error}. Check the file and --encoding.") from None
 
@@ -207,7 +208,7 @@ def _cells(database: Database, file: Path, dialect: Dialect) -> str:
     def scan(separator: str, quote: str, width: int) -> str:
         columns = ", ".join(f"c{at}: 'VARCHAR'" for at in range(width))
         return f"""read_csv({_bind_files(database, [file])}, auto_detect = false, header = false,
-            skip = {dialect.skip}, delim = {database.bind(separator)}, quote = '{quote}', escape = '{quote}',
+            skip = {dialect.skip_rows}, delim = {database.bind(separator)}, quote = '{quote}', escape = '{quote}',
             columns = {{{columns}}}, null_padding = true, parallel = false)"""
 
     if dialect.separator != " ":
