@@ -117,11 +117,57 @@ def test_an_unseen_state_gets_no_value_and_is_counted(tdlab):
     assert "1 of 2 rows" in err
 
 
-def test_it_says_when_a_method_has_not_settled(tdlab):
+def test_an_unsettled_model_is_written_only_if_it_is_near_the_answer(tdlab):
     WALK.to_csv("log.csv", index=False)
-    report, err = tdlab("fit log.csv --discount 1 --method gtd2 --passes 2 --json")
-    assert (report["passes"], report["settled"]) == (2, False)
+    assert "did not settle in 2 passes" in tdlab("fit log.csv --discount 1 --method gtd2 --passes 2 --out m.npz", 2)[1]
+    assert not Path("m.npz").exists()
+    Path("log.csv").write_text(LOOP)
+    report, err = tdlab("fit log.csv --discount 0.9 --method gtd2 --passes 1 --json")
+    assert (report["settled"], report["mean_start_value"]) == (False, pytest.approx(10))
     assert "did not settle" in err
+
+
+@pytest.mark.parametrize(("flags", "message"), [("", "50% of the choices"), ("--features x", "average 0.5, not 1")])
+def test_a_deterministic_logger_does_not_pass_for_the_policy(tdlab, flags, message):
+    log = pd.DataFrame({"state": [0, 1] * 50, "x": [0, 1] * 50, "action": ["a", "b"] * 50, "reward": 1})
+    log.assign(propensity=1).to_csv("log.csv", index=False)
+    Path("policy.csv").write_text("a,b\n0.5,0.5\n")
+    assert message in tdlab(f"fit log.csv --one-step --policy policy.csv --discount 1 {flags}", 2)[1]
+
+
+def test_a_few_unlogged_actions_are_reported(tdlab):
+    Path("log.csv").write_text("state,action,propensity,reward\nA,a,0.98,1\nB,b,0.98,1\n")
+    Path("policy.csv").write_text("state,a,b\nA,0.96,0.04\nB,0,1\n")
+    out, _ = tdlab("fit log.csv --one-step --policy policy.csv --discount 1")
+    assert "2.0% of the policy's choices" in out
+    assert " \n" not in out
+
+
+def test_the_logging_policy_itself_needs_no_coverage(tdlab):
+    Path("log.csv").write_text("state,action,propensity,reward\nA,a,0.5,1\nB,b,0.5,3\n")
+    Path("policy.csv").write_text("a,b\n0.5,0.5\n")
+    report, _ = tdlab("fit log.csv --one-step --policy policy.csv --discount 1 --json")
+    assert report["mean_start_value"] == pytest.approx(2)
+
+
+def test_the_policy_file_shares_the_encoding(tdlab):
+    Path("log.csv").write_text("state,action,propensity,reward\nKöln,a,0.5,1\nKöln,b,0.5,3\n", "cp1252")
+    Path("policy.csv").write_text("state;a;b\nKöln;0,25;0,75\n", "cp1252")
+    flags = "log.csv --one-step --policy policy.csv --discount 1 --encoding cp1252 --json"
+    assert tdlab(f"fit {flags}")[0]["mean_start_value"] == pytest.approx(2.5)
+    assert tdlab(f"evaluate {flags}")[0]["estimates"]["importance sampling"]["value"] == pytest.approx(2.5)
+
+
+@pytest.mark.parametrize("stray", ["Call", "call.", "ｃａｌｌ"])
+def test_an_action_spelled_two_ways_is_refused(tdlab, stray):
+    Path("log.csv").write_text(f"state,action,propensity,reward\nA,call,0.5,1\nA,{stray},0.5,3\n", "utf-8")
+    Path("policy.csv").write_text("state,action\nA,call\n")
+    assert "Spell them alike" in tdlab("fit log.csv --one-step --policy policy.csv --discount 1", 2)[1]
+
+
+@pytest.mark.parametrize("command", ["evaluate none.csv --policy p.csv --discount 1", "analyze none"])
+def test_a_bad_picture_name_is_refused_before_anything_is_read(tdlab, command):
+    assert "plot.txt" in tdlab(f"{command} --plot plot.txt", 2)[1]
 
 
 @pytest.mark.parametrize(

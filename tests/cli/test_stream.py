@@ -282,3 +282,13 @@ def test_a_checkpoint_of_another_run_is_refused(tdlab, flags, message):
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert message in tdlab(f"stream {flags} --checkpoint state.npz", status=2)[1]
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_wide_table_closes_with_a_row_for_each_signal(tdlab):
+    readings = np.random.default_rng(0).normal(size=(200, 11)) * (np.arange(11) > 0)
+    np.savetxt("wide.csv", readings, delimiter=",")
+    lines = tdlab("stream wide.csv --horizons 2,4,8 --out out.csv")[0].splitlines()
+    scores = tdlab("stream wide.csv --horizons 2,4,8 --json")[0]["scores"]
+    assert lines[1].split() == ["signal", "2", "4", "8"]
+    assert lines[2].split() == ["column2", *(f"{score['ratio']:.2f}" for score in scores[3:6])]
+    assert lines[12] == "Constant: column1."

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tdlab.cli.options import require_picture
 from tdlab.cli.output import plain, print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -51,12 +52,13 @@ def analyze(
     from tdlab import tasks
     from tdlab.tasks import analysis
 
+    require_picture(plot)
     chosen = tasks.named(task, discount, seed=seed, prediction=prediction)
     report = analysis.analyze(chosen, trace_decay, step_size_ratio, regularization)
     if plot is not None:
         from tdlab.plots.analysis import draw, save
 
-        save(draw(report, task), plot)
+        save(draw(report, plain(task)), plot)
         say(f"Wrote {plot}")
     if json:
         print_json({"task": task, **dataclasses.asdict(report)})

@@ -3,10 +3,9 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from tdlab.cli.options import LogOptions, TableOptions
+from tdlab.cli.options import LogOptions, TableOptions, require_picture
 from tdlab.cli.output import print_json, progress_bar, say
 from tdlab.errors import InputError
-from tdlab.files import require_writable
 
 
 def evaluate(
@@ -36,8 +35,7 @@ def evaluate(
     policies = list(dict.fromkeys([*(policy or ()), *(columns.policy_columns or ())]))
     if not policies:
         raise InputError("There is no policy to evaluate. Give --policy FILE, or --policy-columns 'p_*'.")
-    if plot is not None:
-        require_writable(plot, inputs=(log, *policies))
+    require_picture(plot, log, *policies)
     with progress_bar("Evaluating") as progress:
         steps = logs.read_log(log, **columns.keywords(), **spelling.keywords())
         ranking = evaluation.evaluate(

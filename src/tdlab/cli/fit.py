@@ -79,13 +79,14 @@ def fit(
         )
     if out is not None:
         result.model.save(out)
+        say(f"Wrote {out}")
     if json:
         print_json({name: value for name, value in vars(result).items() if name != "model"})
     else:
         print_table(_report(result))
     if not result.settled:
-        remedy = "Raise --passes." if result.held_out else "Raise --passes, or use --method lstd."
-        say(f"{result.method} did not settle in {result.passes:,} passes. {remedy}")
+        kept = "its best network so far is kept" if result.held_out else "its values are within 1% of lstd's"
+        say(f"{result.method} did not settle in {result.passes:,} passes, but {kept}. Raise --passes to go on.")
 
 
 def predict(model: Path, table: str, /, *, out: Path | None = None, spelling: TableOptions = TableOptions()) -> None:
@@ -108,6 +109,8 @@ def predict(model: Path, table: str, /, *, out: Path | None = None, spelling: Ta
     rows = logs.read_table(table, **spelling.keywords())
     values = values_of.predict(rows)
     rows.write_with("value", values, out)
+    if out is not None:
+        say(f"Wrote {out}")
     if unknown := np.count_nonzero(np.isnan(values)):
         say(f"{unknown:,} of {len(values):,} rows have no value: their state is blank or was never seen in training.")
     maps = values_of.feature_map.walk() if values_of.feature_map else ()
@@ -129,6 +132,8 @@ def _report(result: "Fit") -> list[tuple[str, Any]]:
         lines.append(("Hash table", f"{result.hash_load:.0%} used{advice}"))
     if result.pooled_states:
         lines.append(("States with no data", f"{result.pooled_states:,}, each counted as an average state"))
+    if result.unlogged >= 5e-4:
+        lines.append(("Unlogged actions", f"{result.unlogged:.1%} of the policy's choices; logged ones stand in"))
     if result.passes > 1 or not result.settled:
         lines.append(("Passes", f"{result.passes:,} ({'settled' if result.settled else 'not settled'})"))
     if result.held_out:

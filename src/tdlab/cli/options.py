@@ -1,9 +1,21 @@
-"""Flags that every command which reads a table or a log shares."""
+"""Flags that several commands share."""
 
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
+
+from tdlab.files import PathLike, require_writable
+
+
+def require_picture(path: Path | None, *inputs: PathLike) -> None:
+    """Refuse, before any work, a picture that could not be written."""
+    if path is not None:
+        from tdlab.plots.analysis import picture_format
+
+        require_writable(path, inputs)
+        picture_format(path)
 
 
 class _Options:
@@ -22,7 +34,7 @@ class TableOptions(_Options):
     decimal: str | None = None
     """The decimal mark, a point or a comma. Found from the first lines if left out."""
     encoding: str | None = None
-    """The encoding of a text file that is not UTF-8, such as cp1252 or utf-16."""
+    """The encoding of a text file that is not UTF-8, such as cp1252 or utf-16. A policy file shares the log's."""
     missing: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None
     """A cell that stands for no value, such as -200. May be repeated."""
     header: Annotated[bool | None, Parameter(negative="--no-header")] = None

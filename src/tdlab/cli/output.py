@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TextIO
 
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def plain(text: object) -> str:
@@ -41,7 +41,7 @@ def print_table(
     from rich.console import Console
     from rich.table import Table
 
-    table = Table(box=None, show_header=bool(header), pad_edge=False)
+    table = Table(box=None, header_style="", show_header=bool(header), pad_edge=False)
     cells = [[f"{cell:.5g}" if isinstance(cell, float) else plain(cell) for cell in row] for row in rows]
     for name in header or [""] * len(cells[0]):
         table.add_column(plain(name), overflow="fold")
@@ -51,7 +51,9 @@ def print_table(
     console = Console(file=file, markup=False, emoji=False, highlight=False, width=None if file.isatty() else 120)
     if title:
         console.print(plain(title), style="bold")
-    console.print(table)
+    with console.capture() as laid_out:
+        console.print(table)
+    print(*(line.rstrip() for line in laid_out.get().splitlines()), sep="\n", file=file)
 
 
 @contextmanager

@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tdlab.cli.options import require_picture
 from tdlab.cli.output import print_json, print_table, progress_bar, say
-from tdlab.files import require_writable
 
 if TYPE_CHECKING:
     from tdlab.reproduce import Comparison
@@ -27,13 +27,12 @@ def reproduce(
         seed: Decides all the runs.
         json: Print one JSON object in place of the report.
     """
-    from tdlab.plots.analysis import picture_format, save
+    from tdlab.plots.analysis import save
     from tdlab.reproduce import find, run
 
     name = find(name)
     out = out or Path(f"{name}.png")
-    picture_format(out)
-    require_writable(out)
+    require_picture(out)
     started = time.perf_counter()
     with progress_bar(name) as progress:
         result = run(name, runs=runs, seed=seed, progress=progress)

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TextIO
 
 from cyclopts import Parameter
 
-from tdlab.cli.options import TableOptions
-from tdlab.cli.output import print_json, print_table, progress_bar, say
+from tdlab.cli.options import TableOptions, require_picture
+from tdlab.cli.output import plain, print_json, print_table, progress_bar, say
 from tdlab.errors import InputError
 from tdlab.files import require_writable
 
 if TYPE_CHECKING:
     from tdlab.streams import Stream
+
+_MOST_SCORES_IN_FULL = 30
 
 
 def stream(
@@ -114,10 +116,7 @@ def _check_outputs(file: str, out: Path | None, plot: Path | None, checkpoint: P
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise InputError("--out, --plot and --checkpoint would overwrite each other. Give each a name of its own.")
     separator_for(out)
-    if plot is not None:
-        from tdlab.plots.analysis import picture_format
-
-        picture_format(plot)
+    require_picture(plot)
 
 
 def _report(stream: "Stream") -> dict[str, Any]:
@@ -134,16 +133,44 @@ def _report(stream: "Stream") -> dict[str, Any]:
 
 
 def _print_scores(report: dict[str, Any], file: TextIO) -> None:
-    def cells(score: dict[str, Any]) -> list[object]:
-        errors = ["-" if score[key] is None else score[key] for key in ("prediction", "last_reading", "moving_average")]
-        return [score["signal"], score["horizon"], *errors, "-" if score["ratio"] is None else f"{score['ratio']:.2f}"]
-
-    header = ["signal", "horizon", "prediction", "last reading", "moving average", "ratio"]
-    print_table(
-        map(cells, report["scores"]), header, f"RMSE against the realised return, {report['rows']:,} rows", file
-    )
+    title = f"RMSE against the realised return, {report['rows']:,} rows"
+    if len(report["scores"]) <= _MOST_SCORES_IN_FULL:
+        _print_errors(report, title, file)
+    else:
+        _print_ratios(report, title, file)
     if report["mean_ratio"]:
-        figures = f"geometric mean {report['mean_ratio']:.2f}, worst {report['worst_ratio']:.2f}"
+        worst = next(score["column"] for score in report["scores"] if score["ratio"] == report["worst_ratio"])
+        figures = f"geometric mean {report['mean_ratio']:.2f}, worst {report['worst_ratio']:.2f} ({plain(worst)})"
         print(f"Ratio to the better baseline: {figures}. Below 1 is a gain.", file=file)
     if not all(score["count"] for score in report["scores"]):
         print("A prediction is scored only after readings for about ten times its horizon.", file=file)
+
+
+def _print_errors(report: dict[str, Any], title: str, file: TextIO) -> None:
+    errors = ["prediction", "last_reading", "moving_average"]
+    rows = (
+        [
+            score["signal"],
+            score["horizon"],
+            *("-" if score[key] is None else score[key] for key in errors),
+            _ratio(score),
+        ]
+        for score in report["scores"]
+    )
+    print_table(rows, ["signal", "horizon", *(key.replace("_", " ") for key in errors), "ratio"], title, file)
+
+
+def _print_ratios(report: dict[str, Any], title: str, file: TextIO) -> None:
+    """A row for each signal that moves, and a column for each horizon."""
+    by_signal: dict[str, list[dict[str, Any]]] = {}
+    for score in report["scores"]:
+        by_signal.setdefault(score["signal"], []).append(score)
+    still = [name for name, scores in by_signal.items() if {score["last_reading"] for score in scores} - {None} == {0}]
+    rows = ([name, *map(_ratio, scores)] for name, scores in by_signal.items() if name not in still)
+    print_table(rows, ["signal", *report["horizons"]], f"{title}, over the better baseline's (--json has each)", file)
+    if still:
+        print(plain(f"Constant: {', '.join(still)}."), file=file)
+
+
+def _ratio(score: dict[str, Any]) -> str:
+    return "-" if score["ratio"] is None else f"{score['ratio']:.2f}"

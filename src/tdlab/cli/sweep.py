@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from tdlab.cli.output import print_json, print_table, progress_bar, say
+from tdlab.cli.options import require_picture
+from tdlab.cli.output import plain, print_json, print_table, progress_bar, say
 from tdlab.errors import InputError
 from tdlab.files import require_writable
 
@@ -69,15 +70,13 @@ def sweep(
     """
     from tdlab import sweeps
     from tdlab.plots import sweeps as plots
-    from tdlab.plots.analysis import picture_format, save
+    from tdlab.plots.analysis import save
     from tdlab.sweeps.results import table_format
 
     if out is not None:
         table_format(out)
         require_writable(out)
-    if plot is not None:
-        picture_format(plot)
-        require_writable(plot)
+    require_picture(plot)
     flags = {
         "step_size": step_size,
         "trace_decay": trace_decay,
@@ -105,7 +104,7 @@ def sweep(
         result.save(out)
         say(f"Wrote {out}")
     if plot is not None:
-        save(plots.draw(result, task), plot)
+        save(plots.draw(result, plain(task)), plot)
         say(f"Wrote {plot}")
     if json:
         facts = {name: getattr(result, name) for name in ("measure", "steps", "runs", "every", "seed")}

@@ -8,6 +8,7 @@ from typing import Any
 from tdlab import checks
 from tdlab.errors import InputError
 from tdlab.features import FeatureMap
+from tdlab.fitting.coverage import require_coverage
 from tdlab.fitting.encoding import Encoding, encode
 from tdlab.fitting.mapping import fitted_map
 from tdlab.fitting.model import ValueModel
@@ -35,8 +36,10 @@ class Fit:
         rank: How many of those the log tells apart under the policy; of a sparse map's, how many it shows.
         hash_load: The share of a hashed map's table that the log uses; of several, the greatest.
         pooled_states: States that the policy reaches but the log can't value. Each counted as an average state.
+        unlogged: The share of the policy's choices, over the logged steps, that the log never shows in that state.
         passes: Passes made over the log.
-        settled: Whether more passes would change the predictions by much less than their sampling error.
+        settled: Whether more passes would change the predictions by much less than their sampling error. A
+            linear model that has not settled is given only if it is near the least-squares one.
         projected_bellman_error: Mean squared, on this log. It shows convergence, and is no measure of accuracy.
             None for a network.
         mean_start_value: The mean value of the episodes' first states.
@@ -54,6 +57,7 @@ class Fit:
     rank: int
     hash_load: float | None
     pooled_states: int
+    unlogged: float
     passes: int
     settled: bool
     projected_bellman_error: float | None
@@ -98,7 +102,7 @@ def fit(
     learner = _learner(method or "lstd", settings)
     log = log if isinstance(log, Log) else read_log(log)
     feature_map = fitted_map(feature_map, log)
-    encoding = encode(log, None if policy is None else read_policy(policy, log), discount, feature_map)
+    encoding, counts = _encoded(log, policy, discount, feature_map)
     trace_decay = settings.get("trace_decay", 0.0)
     if learner.name == "lstd" and log.feature_columns and "trace_decay" not in settings:
         trace_decay = choose_trace_decay(encoding)
@@ -106,7 +110,7 @@ def fit(
     if learner.name == "lstd":
         outcome = Outcome(system.fixed_point(settings.get("ridge", encoding.ridge)))
     elif getattr(learner, "average", False):
-        outcome = Passes(learner, encoding, system.moments, passes).settle(progress)
+        outcome = Passes(learner, encoding, system, passes).settle(progress)
     else:
         for data in encoding.transitions():
             learner.partial_fit(data)
@@ -121,7 +125,7 @@ def fit(
         settled=outcome.settled,
         projected_bellman_error=system.projected_bellman_error(outcome.weights),
         mean_start_value=float(encoding.mean_start() @ outcome.weights),
-        **_counts(encoding),
+        **counts,
     )
 
 
@@ -139,7 +143,7 @@ def _fit_network(
     log = log if isinstance(log, Log) else read_log(log)
     if not log.feature_columns:
         raise InputError(f"A network takes numeric columns. Name those of {log.name} with --features.")
-    encoding = encode(log, None if policy is None else read_policy(policy, log), discount)
+    encoding, counts = _encoded(log, policy, discount)
     training = NetworkFit(encoding, method, settings, passes)
     best = training.best(progress)
     return Fit(
@@ -152,13 +156,17 @@ def _fit_network(
         projected_bellman_error=None,
         mean_start_value=training.mean_start_value(best),
         held_out=training.held_out,
-        **_counts(encoding),
+        **counts,
     )
 
 
-def _counts(encoding: Encoding) -> dict[str, Any]:
-    log = encoding.log
-    return {
+def _encoded(
+    log: Log, policy: Any, discount: float, feature_map: FeatureMap | None = None
+) -> tuple[Encoding, dict[str, Any]]:
+    """The encoding, and what the report says of it."""
+    target = None if policy is None else read_policy(policy, log)
+    encoding = encode(log, target, discount, feature_map)
+    return encoding, {
         "rows": log.rows,
         "transitions": log.transitions,
         "episodes": log.episodes,
@@ -166,6 +174,7 @@ def _counts(encoding: Encoding) -> dict[str, Any]:
         "features": encoding.described,
         "rank": encoding.rank,
         "pooled_states": encoding.pooled,
+        "unlogged": 0.0 if target is None else require_coverage(log, target),
     }
 
 

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from tdlab.arrays import Floats
-from tdlab.errors import DivergenceError
+from tdlab.errors import DivergenceError, InputError
 from tdlab.fitting.encoding import Encoding
 from tdlab.learners.base import Learner
 from tdlab.learners.schedules import Relative
-from tdlab.solvers.moments import Moments, differences
+from tdlab.solvers.fixed_point import System
+from tdlab.solvers.moments import differences
 from tdlab.transitions import Transitions
 
 _MOST_WORK = 2e8
@@ -22,6 +23,7 @@ _NUMBERS_IN_MEMORY = 2e7
 _NUMBERS_TO_SHUFFLE = 8_000_000
 _FIRST_SHARE = 0.125
 _MOST_RETREATS = 4
+_FURTHEST_UNSETTLED = 0.01
 
 
 @dataclass(frozen=True)
@@ -36,15 +38,17 @@ class Passes:
 
     Doubling is what tells a slow drift from rest. Step sizes that were left out stay large while the weights
     drift, and halve when they rest or turn back; a round that runs away is undone. The weights have settled
-    when two rounds in a row, the second with smaller steps, hardly move them.
+    when two rounds in a row, the second with smaller steps, hardly move them. Weights that have not are
+    refused, unless their values are within 1% of the least-squares ones.
 
     Args:
         learner: One that averages its iterates.
         most: The most passes; left out, some seconds' worth.
     """
 
-    def __init__(self, learner: Learner[Any], encoding: Encoding, moments: Moments, most: int | None) -> None:
-        self._learner, self._encoding, self._moments = learner, encoding, moments
+    def __init__(self, learner: Learner[Any], encoding: Encoding, system: System, most: int | None) -> None:
+        moments = system.moments
+        self._learner, self._encoding, self._system, self._moments = learner, encoding, system, moments
         row_size = encoding.active
         self._most = most or max(_FEWEST_PASSES, int(_MOST_WORK / (1 + row_size / 32) / moments.rows))
         self._scales, self._constant = encoding.conditioning(moments)
@@ -83,7 +87,17 @@ class Passes:
             if small or (last_change is not None and self._product(change, last_change) < 0):
                 share /= 2
             weights, last_change, rested = weights + change, change, small
+        self._require_near_fixed_point(weights, passes)
         return Outcome(weights, passes, settled=False)
+
+    def _require_near_fixed_point(self, weights: Floats, passes: int) -> None:
+        exact = self._system.fixed_point()
+        distance, size = self._size(weights - exact), self._size(exact)
+        if distance > _FURTHEST_UNSETTLED * size:
+            raise InputError(
+                f"{self._learner.name} did not settle in {passes:,} passes: its values are {distance:.3g} from the "
+                f"least-squares ones, whose size is {size:.3g}. Raise --passes, or use --method lstd."
+            )
 
     def _bounds(self, share: float) -> dict[str, Any]:
         """Step sizes that are learnt don't fall by themselves, and would leave a bias. So their bound falls."""
@@ -113,6 +127,9 @@ class Passes:
         """The mean over the log of one set of predictions times another."""
         return float(first @ (self._moments.c @ second)) / self._moments.rows
 
+    def _size(self, weights: Floats) -> float:
+        return float(abs(self._product(weights, weights)) ** 0.5)
+
     def _runs_away(self, change: Floats, last_change: Floats | None, weights: Floats) -> bool:
         """Drift can only double in a round twice as long."""
         if last_change is None:
@@ -122,7 +139,7 @@ class Passes:
 
     def _is_small(self, change: Floats, weights: Floats) -> bool:
         """Whether it is under a quarter of the values' sampling error, taken as 0.01% to 1% of their size."""
-        shift, size = (abs(self._product(vector, vector)) ** 0.5 for vector in (change, weights))
+        shift, size = self._size(change), self._size(weights)
         if shift > 1e-2 * size:
             return False
         errors = (data.ratios * (data.rewards - differences(data) @ weights) for data in self._encoding.transitions())
