@@ -21,6 +21,7 @@ class Dialect:
     Attributes:
         separator: One character; a space stands for any run of white space.
         skip: The number of lines above the first row of data.
+        skip_rows: The rows that those lines make, which are fewer if a cell holds a line break.
         width: The number of cells in a line, counting stray empty ones at its end.
         names: The header's cells, which are empty if there is no header.
         decimal: The decimal mark.
@@ -28,6 +29,7 @@ class Dialect:
 
     separator: str
     skip: int
+    skip_rows: int
     width: int
     names: list[str]
     decimal: str
@@ -38,7 +40,8 @@ def find_dialect(lines: list[str], separator: str | None, header: bool | None) -
     separator = _SEPARATOR_NAMES.get(separator, separator) if separator else _find_separator(lines)
     if len(separator) != 1:
         raise InputError(f"The separator is {separator!r}, but it must be one character, tab or space.")
-    rows = {end: cells for end, cells in _split(lines, separator).items() if _span(cells)}
+    every_row = _split(lines, separator)
+    rows = {end: cells for end, cells in every_row.items() if _span(cells)}
     usual = _commonest([_span(cells) for cells in rows.values()] or [0])
     # A title or a note above the table fills few of its columns.
     top = next((end for end, cells in rows.items() if len(cells) >= usual and 2 * _span(cells) > usual), 0)
@@ -48,7 +51,8 @@ def find_dialect(lines: list[str], separator: str | None, header: bool | None) -
         header = first[:1] == [""] or not all(_VALUE.fullmatch(cell) for cell in first if cell)
     filled = min(len(first), max(map(_span, body)))
     names = first[:filled] if header else [""] * filled
-    return Dialect(separator, top if header else top - 1, len(first), names, find_decimal(body, separator))
+    above = [end for end in every_row if end < top + header]
+    return Dialect(separator, max(above, default=0), len(above), len(first), names, find_decimal(body, separator))
 
 
 def check_decimal(decimal: str | None) -> None:
