@@ -56,7 +56,8 @@ def analyze(
     chosen = tasks.named(task, discount, seed=seed, prediction=prediction)
     report = analysis.analyze(chosen, trace_decay, step_size_ratio, regularization)
     if plot is not None:
-        from tdlab.plots.analysis import draw, save
+        from tdlab.plots.analysis import draw
+        from tdlab.plots.saving import save
 
         save(draw(report, plain(task)), plot)
         say(f"Wrote {plot}")

@@ -42,8 +42,8 @@ def evaluate(
             steps, policy=_by_name(policies), discount=discount, feature_map=feature_map, progress=progress
         )
     if plot is not None:
-        from tdlab.plots.analysis import save
         from tdlab.plots.estimates import draw
+        from tdlab.plots.saving import save
 
         save(draw(ranking), plot)
         say(f"Wrote {plot}")

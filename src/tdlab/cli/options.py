@@ -12,7 +12,7 @@ from tdlab.files import PathLike, require_writable
 def require_picture(path: Path | None, *inputs: PathLike) -> None:
     """Refuse, before any work, a picture that could not be written."""
     if path is not None:
-        from tdlab.plots.analysis import picture_format
+        from tdlab.plots.saving import picture_format
 
         require_writable(path, inputs)
         picture_format(path)

@@ -27,7 +27,7 @@ def reproduce(
         seed: Decides all the runs.
         json: Print one JSON object in place of the report.
     """
-    from tdlab.plots.analysis import save
+    from tdlab.plots.saving import save
     from tdlab.reproduce import find, run
 
     name = find(name)

@@ -96,7 +96,7 @@ def stream(
     else:
         _print_scores(_report(run.stream), sys.stderr if to_stdout else sys.stdout)
     if plot is not None and recent.count:
-        from tdlab.plots.analysis import save
+        from tdlab.plots.saving import save
 
         save(plots.draw(recent, run.stream, feed), plot)
         say(f"Wrote {plot}")

@@ -69,9 +69,9 @@ def sweep(
         json: Print one JSON object, with every setting, in place of the report.
     """
     from tdlab import sweeps
+    from tdlab.logs.writing import table_format
     from tdlab.plots import sweeps as plots
-    from tdlab.plots.analysis import save
-    from tdlab.sweeps.results import table_format
+    from tdlab.plots.saving import save
 
     if out is not None:
         table_format(out)

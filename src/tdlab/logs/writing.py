@@ -27,12 +27,17 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if re.match(_FORMULA, cell) and not re.fullmatch(_NUMBER, cell) else cell
 
 
+def table_format(path: PathLike) -> str:
+    suffix = Path(path).suffix.lower()
+    if suffix not in (*SEPARATORS, ".parquet"):
+        raise InputError(f"Can't tell which format {path} should have. End it in .csv, .tsv or .parquet.")
+    return suffix
+
+
 def write_with_column(
     database: Database, source: Source, decimal: str, name: str, values: ArrayLike, path: PathLike | None
 ) -> None:
-    suffix = ".csv" if path is None else Path(path).suffix.lower()
-    if suffix not in (*SEPARATORS, ".parquet"):
-        raise InputError(f"Can't tell which format {path} should have. End it in .csv, .tsv or .parquet.")
+    suffix = ".csv" if path is None else table_format(path)
     rows = _joined(database, source, decimal, values)
     if path is None:
         if isinstance(sys.stdout, io.TextIOWrapper):

@@ -8,8 +8,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from tdlab.arrays import Floats
-from tdlab.plots.saving import picture_format as picture_format
-from tdlab.plots.saving import save as save
 from tdlab.plots.style import BLUE, GREEN, PINK, RED, legend_below, open_frames
 from tdlab.tasks.analysis import SOLUTION_NAMES, Analysis
 

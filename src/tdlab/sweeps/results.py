@@ -15,7 +15,7 @@ from tdlab.arrays import Floats
 from tdlab.errors import InputError
 from tdlab.files import PathLike, replacing
 from tdlab.logs.database import Database
-from tdlab.logs.writing import SEPARATORS, as_text
+from tdlab.logs.writing import SEPARATORS, as_text, table_format
 
 SCORES = ("mean_error", "standard_error", "final_error", "final_standard_error", "diverged")
 
@@ -137,10 +137,3 @@ class Sweep:
         for name in names:
             if name not in self.columns:
                 raise InputError(f"This sweep has no column {name!r}. Choose from {', '.join(self.columns)}.")
-
-
-def table_format(path: PathLike) -> str:
-    suffix = Path(path).suffix.lower()
-    if suffix not in (*SEPARATORS, ".parquet"):
-        raise InputError(f"Can't tell which format {path} should have. End it in .csv, .tsv or .parquet.")
-    return suffix
