@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from tdlab import checks
+from tdlab.arrays import Floats
 from tdlab.errors import InputError
 from tdlab.files import PathLike, replacing
 
@@ -60,6 +61,14 @@ def shaped(arrays: Mapping[str, Any], name: str, *shape: int) -> Any:
     if arrays[name].shape != shape:
         raise ValueError(f"{name} has shape {arrays[name].shape}, not {shape}")
     return arrays[name]
+
+
+def shaped_floats(arrays: Mapping[str, Any], name: str, *shape: int) -> Floats:
+    """As `shaped`, for an array that a kernel will update in place."""
+    array = shaped(arrays, name, *shape)
+    if not isinstance(array, np.ndarray) or array.dtype not in (np.float32, np.float64):
+        raise ValueError(f"{name} is not a dense array of floats")
+    return array
 
 
 def within(arrays: Mapping[str, Any], folder: str) -> dict[str, Any]:

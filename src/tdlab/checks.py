@@ -86,6 +86,8 @@ def require_finite(name: str, matrix: Matrix) -> None:
 
 def require_sound_indices(name: str, matrix: Any) -> None:
     """SciPy and the kernels write wherever a sparse array's indices point, even to convert or reshape it."""
+    if matrix.format == "lil":
+        matrix = matrix.tocsr()  # This copies its indices unread.
     if matrix.format == "coo":
         axes = list(zip(matrix.coords, matrix.shape, strict=True))
     elif matrix.format in ("csr", "csc", "bsr"):
@@ -108,8 +110,6 @@ def require_sound_indices(name: str, matrix: Any) -> None:
 def _sparse_matrix(name: str, values: Any) -> Sparse:
     require_sound_indices(name, values)
     matrix: Sparse = values if isinstance(values, sparse.csr_array) else sparse.csr_array(values)
-    if values.format == "lil":  # Its lists of indices are copied unread.
-        require_sound_indices(name, matrix)
     if matrix.dtype not in (np.float32, np.float64):
         matrix = sparse.csr_array((float_array(name, matrix.data), matrix.indices, matrix.indptr), matrix.shape)
     return matrix

@@ -1,5 +1,10 @@
 """The two ways in which tdlab declines to answer."""
 
+import errno
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+"""The codes of an `OSError` that mean a full disk."""
+
 
 class InputError(ValueError):
     """The input can't be used. The message names the cause and the remedy, and nothing was changed."""

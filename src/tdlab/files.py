@@ -1,6 +1,5 @@
 """Write a file whole or not at all."""
 
-import errno
 import os
 import secrets
 import shutil
@@ -12,8 +11,6 @@ from typing import TypeAlias
 from tdlab.errors import InputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
-
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def require_writable(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> Path:
@@ -43,10 +40,5 @@ def replacing(path: PathLike) -> Iterator[Path]:
         with draft.open("rb+") as written:
             os.fsync(written.fileno())
         draft.replace(target)
-    except OSError as error:
-        if error.errno not in NO_ROOM:
-            raise
-        remedy = "was left as it was. Free some space, or write somewhere else."
-        raise OSError(error.errno, f"{error.strerror}, so {path} {remedy}") from None
     finally:
         draft.unlink(missing_ok=True)

@@ -13,7 +13,7 @@ from tdlab.cli.output import say, say_what_the_library_logs
 from tdlab.cli.reproduce import reproduce
 from tdlab.cli.stream import stream
 from tdlab.cli.sweep import sweep
-from tdlab.errors import DivergenceError, InputError
+from tdlab.errors import NO_ROOM, DivergenceError, InputError
 
 app = App(
     name="tdlab",
@@ -35,15 +35,33 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0 on success, 1 if learning diverged, and 2 for bad input."""
     say_what_the_library_logs()
     try:
-        app(arguments, exit_on_error=False)
+        app(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()
-    except CycloptsError:
+    except CycloptsError as error:
+        say(f"Error: {error}")
         return 2
+    except KeyboardInterrupt:
+        return 130
+    except SystemExit as stop:
+        if isinstance(stop.__context__, BrokenPipeError):  # Rich turns it into an exit with the status of divergence.
+            return 141
+        raise
     except BrokenPipeError:
-        # Python flushes once more on exit, which would raise again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         return 141
     except (InputError, OSError, DivergenceError) as error:
-        say(f"Error: {error}")
+        if isinstance(error, OSError) and error.errno in NO_ROOM:
+            say(f"Error: {error.strerror}. Free some space for the output and the temporary folder, which TMPDIR sets.")
+            _discard_output()
+        else:
+            say(f"Error: {error}")
         return 1 if isinstance(error, DivergenceError) else 2
     return 0
+
+
+def _discard_output() -> None:
+    """Python flushes once more on exit, which would fail again."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

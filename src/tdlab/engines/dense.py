@@ -35,6 +35,8 @@ from tdlab.transitions import Transitions
 
 _PREFETCH_BYTES = 8192
 _CACHED_BYTES = 1 << 18
+# Python hears Ctrl-C only between calls of a kernel.
+_NUMBERS_PER_CALL = 1 << 27
 
 
 class DenseEngine(Engine):
@@ -67,7 +69,12 @@ class DenseEngine(Engine):
         learn, shape = _kernel(self.plan, self.dtype), (len(features), len(self.tally))
         columns = tuple(np.broadcast_to(array.reshape(len(array), -1), shape) for array in rows)
         run = len(features) if len(chosen) == 1 else max(16, _CACHED_BYTES // features[0].nbytes)
-        return learn(self._table, self.tally, self.settings, chosen, run, columns, features, next_features)
+        size = run * max(1, _NUMBERS_PER_CALL // (run * len(chosen) * self.feature_count))
+        for part in (slice(first, first + size) for first in range(0, len(features), size)):
+            inputs = (tuple(column[part] for column in columns), features[part], next_features[part])
+            if not learn(self._table, self.tally, self.settings, chosen, run, *inputs):
+                return False
+        return True
 
     def _get(self, name: str, chosen: Integers | slice) -> Floats:
         """A copy, with a row for each chosen prediction."""

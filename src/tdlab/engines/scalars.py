@@ -47,7 +47,7 @@ def derive_step_sizes(row: Row, reach: float, tally: Tally, settings: Settings) 
         fade = math.sqrt(1 / (1 + effective_rows / (100 * settings.feature_count)))
         alpha = -0.25 * fade * math.sqrt(fade) if alpha == AUTOMATIC else alpha
         beta = -0.5 * fade if beta == AUTOMATIC else beta
-    cap = 1 / reach
+    cap = 1 / abs(reach)  # An empty sparse row's reach can be -0.0.
     return alpha if alpha >= 0 else min(-alpha * stable, cap / 2), beta if beta >= 0 else min(-beta * stable, cap)
 
 

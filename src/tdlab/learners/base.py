@@ -4,6 +4,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -17,6 +18,7 @@ from tdlab.arrays import Floats, Integers
 from tdlab.engines import DECLINED, DIVERGED, TAKEN
 from tdlab.errors import DivergenceError, InputError
 from tdlab.files import PathLike
+from tdlab.guards import Turns, uninterrupted
 from tdlab.learners import schedules
 from tdlab.transitions import Transitions
 
@@ -66,7 +68,8 @@ class Learner(ABC, Generic[StateType]):
     """A method's settings, which are fixed, and what it has learnt.
 
     Bad input raises `InputError` and leaves the learner as it was. After a `DivergenceError` it won't predict,
-    save or carry on, until `fit` starts it afresh.
+    save or carry on, until `fit` starts it afresh. Threads that share one take turns. Ctrl-C leaves it as it was,
+    except that a call with very few rows is finished first.
     """
 
     name: ClassVar[str]
@@ -80,6 +83,7 @@ class Learner(ABC, Generic[StateType]):
 
     initial_weights: ArrayLike | None = field(default=None, kw_only=True, repr=False)
     _progress: _Progress[StateType] = field(default_factory=_Progress, init=False, repr=False)
+    _turns: Turns = field(default_factory=Turns, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.initial_weights is not None:
@@ -142,26 +146,27 @@ class Learner(ABC, Generic[StateType]):
         interest: float = 1.0,
     ) -> Self:
         """Carry on with one transition."""
-        progress = self._progress
-        if (shortcut := progress.shortcut) and target_probability is None:
-            try:
-                fits = not self.on_policy or ratio == 1
-                outcome = fits and shortcut(
-                    features, reward, next_features, discount, ratio, terminated, truncated, interest
-                )
-            except (TypeError, ValueError):  # Not arrays of the engine's dtype, or not plain numbers.
-                outcome = DECLINED
-            if outcome == TAKEN:
-                return self
-            if outcome == DIVERGED:
-                progress.failure, progress.shortcut = DivergenceError(self.steps, self.remedy), None
-                raise progress.failure
-        x, next_x = as_row("features", features), as_row("next_features", next_features)
-        rewards, ratios = (checks.float_array(*item)[None] for item in (("reward", reward), ("ratio", ratio)))
-        extras = (terminated, truncated, target_probability, interest)
-        self.partial_fit(Transitions(x, rewards, next_x, discount, ratios, *extras))
-        if isinstance(features, np.ndarray) and len(self._progress.shape) == 1:
-            self._progress.shortcut = self._shortcut(self._progress.states[0])
+        with self._turns.lock:
+            progress = self._progress
+            if (shortcut := progress.shortcut) and target_probability is None:
+                try:
+                    fits = not self.on_policy or ratio == 1
+                    outcome = fits and shortcut(
+                        features, reward, next_features, discount, ratio, terminated, truncated, interest
+                    )
+                except (TypeError, ValueError):  # Not arrays of the engine's dtype, or not plain numbers.
+                    outcome = DECLINED
+                if outcome == TAKEN:
+                    return self
+                if outcome == DIVERGED:
+                    progress.failure, progress.shortcut = DivergenceError(self.steps, self.remedy), None
+                    raise progress.failure
+            x, next_x = as_row("features", features), as_row("next_features", next_features)
+            rewards, ratios = (checks.float_array(*item)[None] for item in (("reward", reward), ("ratio", ratio)))
+            extras = (terminated, truncated, target_probability, interest)
+            self.partial_fit(Transitions(x, rewards, next_x, discount, ratios, *extras))
+            if isinstance(features, np.ndarray) and len(self._progress.shape) == 1:
+                self._progress.shortcut = self._shortcut(self._progress.states[0])
         return self
 
     def predict(self, features: Any) -> Any:
@@ -197,7 +202,8 @@ class Learner(ABC, Generic[StateType]):
 
     def save(self, path: PathLike) -> None:
         """Write a file from which `tdlab.load` carries on exactly. An existing file is replaced only by a whole one."""
-        write_archive(path, *self.to_archive())
+        with self._turns.lock:
+            write_archive(path, *self.to_archive())
 
     def to_archive(self) -> tuple[dict[str, Any], dict[str, Any]]:
         arrays = {} if self.initial_weights is None else {"initial": self.initial_weights}
@@ -234,7 +240,8 @@ class Learner(ABC, Generic[StateType]):
 
     def _collect(self, read: Callable[[StateType], Floats]) -> Floats:
         """One vector from each prediction, side by side."""
-        vectors = [read(state) for state in self._states()]
+        with self._turns.lock:
+            vectors = [read(state) for state in self._states()]
         collected = vectors[0] if len(self._progress.shape) == 1 else np.column_stack(vectors)
         if not np.isfinite(collected).all():
             raise DivergenceError(self.steps, "The weights overflowed. Lower the step size or trace_decay.")
@@ -248,17 +255,22 @@ class Learner(ABC, Generic[StateType]):
     def _take(self, data: Transitions, learn: Callable[[StateType, Transitions], None], afresh: bool = False) -> Self:
         if not isinstance(data, Transitions):
             raise InputError(f"Learners take `Transitions(features, rewards, ...)`, not {type(data).__name__}.")
+        data.require_intact()
         self.check(data)
-        progress = self._new_progress(data) if afresh or not self._progress.states else self._progress_to_change(data)
-        try:
-            for state, rows in zip(progress.states, [data] if progress.joint else data.by_prediction(), strict=True):
-                learn(state, rows)
-        except DivergenceError as failure:
-            data.require_finite()
-            progress.failure, progress.shortcut = failure, None
+        with self._turns.lock:
+            is_new = afresh or not self._progress.states
+            progress = self._new_progress(data) if is_new else self._progress_to_change(data)
+            parts = [data] if progress.joint else data.by_prediction()
+            with uninterrupted() if progress is self._progress else nullcontext():
+                try:
+                    for state, rows in zip(progress.states, parts, strict=True):
+                        learn(state, rows)
+                except DivergenceError as failure:
+                    data.require_finite()
+                    progress.failure, progress.shortcut = failure, None
+                    self._set_progress(progress)
+                    raise
             self._set_progress(progress)
-            raise
-        self._set_progress(progress)
         return self
 
     def _new_progress(self, data: Transitions) -> _Progress[StateType]:
@@ -298,7 +310,9 @@ class Learner(ABC, Generic[StateType]):
 
 def as_row(name: str, features: Any) -> Any:
     """One feature vector, dense or sparse, as a matrix of one row."""
-    vector: Any = features if sparse.issparse(features) else checks.float_array(name, features)
+    if is_sparse := sparse.issparse(features):
+        checks.require_sound_indices(name, features)
+    vector: Any = features if is_sparse else checks.float_array(name, features)
     if vector.shape[:-1] not in ((), (1,)):
         raise InputError(f"{name} must be one vector, but it has shape {vector.shape}.")
     return vector if vector.ndim == 2 else vector.reshape(1, -1)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
-from tdlab.archive import shaped, within
+from tdlab.archive import shaped_floats, within
 from tdlab.arrays import Floats, Integers
 from tdlab.engines.blocked import BlockedEngine
 from tdlab.engines.dense import DenseEngine
@@ -151,9 +151,9 @@ class RuleLearner(Learner[RuleState]):
 
     def _resume(self, arrays: Mapping[str, Any], feature_count: int) -> RuleState:
         predictions = arrays["weights"].shape[1:]
-        vectors = {name: shaped(arrays, name, feature_count, *predictions) for name in self.plan().vectors}
+        vectors = {name: shaped_floats(arrays, name, feature_count, *predictions) for name in self.plan().vectors}
         state = RuleState(self, vectors, bool(arrays["sparse"]))
-        state.engine.tally.T[:] = [shaped(arrays, name, len(state.engine.tally)) for name in Tally._fields]
+        state.engine.tally.T[:] = [shaped_floats(arrays, name, len(state.engine.tally)) for name in Tally._fields]
         if state.lookahead is not None and (waiting := within(arrays, "waiting")):
             state.lookahead.waiting = (Transitions(**waiting),)
         return state

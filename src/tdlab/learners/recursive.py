@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tdlab import checks
-from tdlab.archive import shaped
+from tdlab.archive import shaped_floats
 from tdlab.arrays import Floats, Integers, as_dense
 from tdlab.errors import DivergenceError
 from tdlab.learners.base import Learner, State
@@ -78,6 +78,6 @@ class RecursiveLSTD(Learner[_Inverse]):
         return _Inverse(self.trace_decay, inverse, weights.copy(), np.zeros(len(weights)))
 
     def _resume(self, arrays: Mapping[str, Any], feature_count: int) -> _Inverse:
-        inverse = shaped(arrays, "inverse", feature_count, feature_count)
-        weights, carried = (shaped(arrays, name, feature_count) for name in ("weights", "carried"))
+        inverse = shaped_floats(arrays, "inverse", feature_count, feature_count)
+        weights, carried = (shaped_floats(arrays, name, feature_count) for name in ("weights", "carried"))
         return _Inverse(self.trace_decay, inverse, weights, carried, int(arrays["rows"]))

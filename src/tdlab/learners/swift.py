@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from tdlab import checks
-from tdlab.archive import shaped
+from tdlab.archive import shaped_floats
 from tdlab.arrays import Floats, Integers, as_dense, as_sparse
 from tdlab.engines import DECLINED, DIVERGED, swift
 from tdlab.engines.csr import csr_arrays
@@ -160,15 +160,15 @@ class SwiftTD(Learner[_Dense]):
         return _Sparse(*self._constants(), tally, np.zeros((swift.LIVE_FIELDS, 8)), np.zeros(8, np.int64), resting)
 
     def _resume(self, arrays: Mapping[str, Any], feature_count: int) -> _Dense:
-        tally = shaped(arrays, "tally", swift.TALLIES)
+        tally = shaped_floats(arrays, "tally", swift.TALLIES)
         if "owners" not in arrays:
-            return _Dense(*self._constants(), tally, shaped(arrays, "table", swift.LIVE_FIELDS, feature_count))
+            return _Dense(*self._constants(), tally, shaped_floats(arrays, "table", swift.LIVE_FIELDS, feature_count))
         owners, live = arrays["owners"].astype(np.int64), int(tally[swift.LIVE])
         if live < 0 or len(np.unique(owners[:live])) != live or owners.min() < 0:
             raise ValueError("its live features are not a set of features")
-        resting = np.pad(shaped(arrays, "resting", feature_count, swift.COLUMN), ((0, 0), (0, 1)))
+        resting = np.pad(shaped_floats(arrays, "resting", feature_count, swift.COLUMN), ((0, 0), (0, 1)))
         resting[owners[:live], swift.COLUMN] = np.arange(1, live + 1)
-        table = shaped(arrays, "table", swift.LIVE_FIELDS, len(owners))
+        table = shaped_floats(arrays, "table", swift.LIVE_FIELDS, len(owners))
         return _Sparse(*self._constants(), tally, table, owners, resting)
 
     def _constants(self) -> tuple[swift.Settings, bool]:

@@ -13,7 +13,8 @@ import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
-from tdlab.errors import InputError
+from tdlab.errors import NO_ROOM, InputError
+from tdlab.guards import cancelling
 
 Columns: TypeAlias = dict[str, NDArray[Any]]
 _Result = TypeVar("_Result")
@@ -24,8 +25,14 @@ NOT_UTF8 = "is not UTF-8 text. Save it as UTF-8, or name its encoding, such as -
 def scratch_folder(owner: object) -> Path:
     """A temporary folder that lasts as long as `owner`."""
     folder = tempfile.mkdtemp(prefix="tdlab-")
-    weakref.finalize(owner, shutil.rmtree, folder, ignore_errors=True)
+    _when_done_with(owner, lambda: shutil.rmtree(folder, ignore_errors=True))
     return Path(folder)
+
+
+def _when_done_with(owner: object, tidy: Callable[[], None]) -> None:
+    """A forked worker must leave alone what its parent still uses."""
+    maker = os.getpid()
+    weakref.finalize(owner, lambda: tidy() if os.getpid() == maker else None)
 
 
 def refuse(row: str, column: str, problem: str) -> str:
@@ -52,7 +59,7 @@ class Database:
                 "threads": min(4, os.cpu_count() or 1),
             }
         )
-        weakref.finalize(self, self.connection.close)
+        _when_done_with(self, self.connection.close)
         self.run("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
 
     def bind(self, value: object) -> str:
@@ -70,8 +77,16 @@ class Database:
 
     def attempt(self, action: Callable[[], _Result]) -> _Result:
         try:
-            return action()
+            with cancelling(self.connection.interrupt):
+                return action()
+        except RuntimeError as error:
+            if str(error) == "Query interrupted":  # This is how DuckDB passes on Ctrl-C.
+                raise KeyboardInterrupt from None
+            raise
         except duckdb.Error as error:
+            for code in NO_ROOM:
+                if isinstance(error, duckdb.IOException) and f": {os.strerror(code)}" in str(error):
+                    raise OSError(code, os.strerror(code)) from None
             raise InputError(self._explain(str(error))) from None
 
     def _explain(self, message: str) -> str:

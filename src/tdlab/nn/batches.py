@@ -44,6 +44,8 @@ class Errors(NamedTuple):
 
     @classmethod
     def of(cls, module: Module, data: Batch | Transitions) -> Self:
+        if isinstance(data, Transitions):
+            data.require_intact()
         batch = Batch.of(data, module) if isinstance(data, Transitions) else data
         next_values, values = (values_of(module, rows) for rows in (batch.next_features, batch.features))
         if batch.rewards.numel() != values.numel() or next_values.shape != values.shape:

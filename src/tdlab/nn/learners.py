@@ -135,6 +135,7 @@ class NetworkLearner(ABC):
         if not isinstance(data, Transitions):
             raise InputError(f"Learners take `Transitions(features, rewards, ...)`, not {type(data).__name__}.")
         checks.count("passes", passes)
+        data.require_intact()
         values = [self._finite_values(name, getattr(data, name)) for name in ("features", "next_features")]
         with self._undone_on_failure(progress), torch.enable_grad():
             sizes = [data.rewards] if progress.scale else [data.rewards, *values]

@@ -136,7 +136,10 @@ class Stream:
 
     @classmethod
     def from_archive(cls, description: Mapping[str, Any], arrays: Mapping[str, Any]) -> Self:
-        stream = cls(description["signals"], description["horizons"])
+        signals, horizons = description["signals"], description["horizons"]
+        if len(signals) * len(horizons) * COLUMN.itemsize != arrays["columns"].nbytes:
+            raise ValueError("its arrays don't match its signals and horizons")
+        stream = cls(signals, horizons)
         stream.rows, stream.extra = checks.count("rows", description["rows"], 0), dict(description["extra"])
         stream._first_time, stream._last_time = (None if time is None else float(time) for time in description["times"])
         for name, array in stream._arrays().items():

@@ -31,6 +31,7 @@ class HeldOut:
     """The problem of predicting held-out returns. Its parts are episodes, or stretches of a few long ones."""
 
     def __init__(self, data: Transitions) -> None:
+        data.require_intact()
         data.require_finite()
         ends = data.terminated | data.truncated
         ends[-1] = True

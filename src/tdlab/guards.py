@@ -1,0 +1,57 @@
+"""Keep other threads, and Ctrl-C, from coming in halfway through a change."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import Any
+
+
+class Turns:
+    """Holds a lock. A copy, or a pickle, gets one of its own."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Turns, ()
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off Ctrl-C until the block has ended."""
+    heard: list[Callable[[], object]] = []
+    try:
+        with _passing_ctrl_c_to(heard.append):
+            yield
+    finally:
+        if heard:
+            heard[0]()
+
+
+def cancelling(cancel: Callable[[], object]) -> AbstractContextManager[None]:
+    """If Ctrl-C stops the block, call `cancel` first: it may be waiting for threads that don't hear."""
+
+    def relay(react: Callable[[], object]) -> None:
+        try:
+            react()
+        except BaseException:
+            cancel()
+            raise
+
+    return _passing_ctrl_c_to(relay)
+
+
+@contextmanager
+def _passing_ctrl_c_to(receiver: Callable[[Callable[[], object]], None]) -> Iterator[None]:
+    """`receiver` is given the usual reaction, to call or not. Only the main thread ever hears Ctrl-C."""
+    usual = signal.getsignal(signal.SIGINT)
+    if not callable(usual) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda number, frame: receiver(partial(usual, number, frame)))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
