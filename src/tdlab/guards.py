@@ -1,6 +1,8 @@
 """Keep other threads, and Ctrl-C, from coming in halfway through a change."""
 
+import _thread
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -28,6 +30,24 @@ def uninterrupted() -> Iterator[None]:
     finally:
         if heard:
             heard[0]()
+
+
+@contextmanager
+def repeating_lost_interrupts() -> Iterator[None]:
+    """Python prints and then drops a Ctrl-C that lands in a finalizer or a compiler's callback. Send it again."""
+    usual = sys.unraisablehook
+
+    def repeat(lost: Any) -> None:
+        if lost.exc_type is KeyboardInterrupt:
+            threading.Timer(0.05, _thread.interrupt_main).start()
+        else:
+            usual(lost)
+
+    sys.unraisablehook = repeat
+    try:
+        yield
+    finally:
+        sys.unraisablehook = usual
 
 
 def cancelling(cancel: Callable[[], object]) -> AbstractContextManager[None]:

@@ -14,6 +14,7 @@ from tdlab.cli.reproduce import reproduce
 from tdlab.cli.stream import stream
 from tdlab.cli.sweep import sweep
 from tdlab.errors import NO_ROOM, DivergenceError, InputError
+from tdlab.guards import repeating_lost_interrupts
 
 app = App(
     name="tdlab",
@@ -35,7 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0 on success, 1 if learning diverged, and 2 for bad input."""
     say_what_the_library_logs()
     try:
-        app(arguments, exit_on_error=False, print_error=False)
+        with repeating_lost_interrupts():
+            app(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()
     except CycloptsError as error:
         say(f"Error: {error}")
