@@ -5,6 +5,9 @@ import errno
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 """The codes of an `OSError` that mean a full disk."""
 
+GROWTH_LIMIT = 1e12
+"""Predictions have diverged once they outgrow the rewards and the initial values this many times."""
+
 
 class InputError(ValueError):
     """The input can't be used. The message names the cause and the remedy, and nothing was changed."""

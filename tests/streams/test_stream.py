@@ -143,7 +143,8 @@ def test_returns_and_scores_match_their_definitions():
         expected, average = held.copy(), held.copy()
         for t in range(1, len(held)):
             expected[-t - 1] = (1 - gammas[-t]) * held[-t] + gammas[-t] * expected[-t]
-            average[t] = (1 - gammas[t]) * held[t] + gammas[t] * average[t - 1]
+            if t > present[1]:
+                average[t] = (1 - gammas[t]) * held[t] + gammas[t] * average[t - 1]
         np.testing.assert_allclose(returns[present[0] : -100, 1, k], expected[present[0] : -100], atol=1e-9)
         assert np.isnan(returns[-3:, 1, k]).all()
         score = stream.scores()[2 + k]
@@ -153,6 +154,13 @@ def test_returns_and_scores_match_their_definitions():
         ]
         # Up to 1% of a few returns was unseen when they were counted.
         np.testing.assert_allclose([score.prediction, score.last_reading, score.moving_average], errors, rtol=1e-3)
+
+
+def test_a_junk_first_reading_does_not_handicap_the_moving_average():
+    clean, spoiled, signal = td.Stream(1, 64), td.Stream(1, 64), seasonal()
+    clean.run(signal)
+    spoiled.run(np.append(-1e4, signal[1:]))
+    assert spoiled.scores()[0].moving_average == pytest.approx(clean.scores()[0].moving_average)
 
 
 def test_surprise_is_about_one_until_a_fault():

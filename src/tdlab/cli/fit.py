@@ -57,13 +57,12 @@ def fit(
     policy = next(iter(policies), None)
     if out is not None:
         require_writable(out, inputs=(log, policy))
-    given = {
+    settings: dict[str, Any] = {
         "trace_decay": trace_decay,
         "step_size": step_size,
         "secondary_step_size": secondary_step_size,
         "ridge": ridge,
     }
-    settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     with progress_bar("Learning") as progress:
         steps = logs.read_log(log, **columns.keywords(), **spelling.keywords())
         result = fitting.fit(

@@ -14,7 +14,7 @@ from cyclopts import Parameter
 
 from tdlab.cli.options import require_picture
 from tdlab.cli.output import plain, print_json, print_table, progress_bar, say
-from tdlab.errors import InputError
+from tdlab.errors import InputError, MissingExtraError
 from tdlab.files import require_writable
 
 if TYPE_CHECKING:
@@ -136,7 +136,7 @@ def _cluster(address: str | None) -> Iterator[Any]:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError("--scheduler needs Dask. Install it with: pip install 'tdlab[dask]'") from None
+        raise MissingExtraError("--scheduler needs Dask. Install it with: pip install 'tdlab[dask]'") from None
     try:
         client = Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError) as error:

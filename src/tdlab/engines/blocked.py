@@ -33,8 +33,9 @@ from tdlab.engines.plan import (
     read_tally,
     write_fields,
 )
-from tdlab.engines.scalars import GROWTH_LIMIT, continuation, scalar_step
+from tdlab.engines.scalars import continuation, scalar_step
 from tdlab.engines.simd import PACK_BYTES, aligned_zeros, load, store, zeros
+from tdlab.errors import GROWTH_LIMIT
 from tdlab.rules import Dots
 from tdlab.transitions import Transitions
 

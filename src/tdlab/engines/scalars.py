@@ -7,9 +7,8 @@ from typing import Any
 from tdlab.compiling import inlined
 from tdlab.engines.plan import AUTOMATIC, Change, Plan, Row, Settings, Tally
 from tdlab.engines.simd import is_absent
+from tdlab.errors import GROWTH_LIMIT
 from tdlab.rules import Dots, Move, Step, Trace
-
-GROWTH_LIMIT = 1e12
 
 
 @inlined

@@ -11,6 +11,7 @@ import numpy as np
 
 from tdlab.compiling import inlined, kernel
 from tdlab.engines import DECLINED, DIVERGED, TAKEN
+from tdlab.errors import GROWTH_LIMIT
 
 # What a feature keeps at rest too. The lag is what the mean of the weights trails the last by, times the steps.
 WEIGHT, STEP_SIZE, LAG, H = range(4)
@@ -24,7 +25,6 @@ RESTING_FIELDS = COLUMN + 1
 STEPS, OVERSHOOTS, LIVE, SCALE, LARGEST_INITIAL = range(5)
 TALLIES = LARGEST_INITIAL + 1
 
-_MOST_GROWTH = 1e12
 _TINY = 1e-200
 
 
@@ -127,7 +127,7 @@ def _step(
         overlap += table[TRACE, i] * x[i]
         size += abs(x[i])
     tally[SCALE] = max(tally[SCALE], abs(reward), tally[LARGEST_INITIAL] * size)
-    if not (abs(value) + abs(target) <= _MOST_GROWTH * tally[SCALE] and rate < math.inf):
+    if not (abs(value) + abs(target) <= GROWTH_LIMIT * tally[SCALE] and rate < math.inf):
         return False
 
     overshoots = rate > settings.max_step_size

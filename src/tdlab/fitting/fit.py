@@ -91,6 +91,7 @@ def fit(
         settings: For the method, such as `trace_decay` or `step_size`.
     """
     discount = checks.number("discount", discount, 0, 1)
+    settings = {name: value for name, value in settings.items() if value is not None}
     if passes is not None:
         checks.count("passes", passes)
     if model.lower() == "mlp":

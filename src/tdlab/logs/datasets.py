@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tdlab.errors import InputError
+from tdlab.errors import InputError, MissingExtraError
 from tdlab.logs import limits
 from tdlab.logs.database import Columns
 
@@ -63,7 +63,7 @@ def _extra(module: str, name: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError:
-        raise InputError(f"Reading {name} needs {module}. Install it with: pip install 'tdlab[datasets]'") from None
+        raise MissingExtraError(f"Reading {name} needs {module}. Run: pip install 'tdlab[datasets]'") from None
 
 
 def _stored(path: Path, name: str) -> Iterator[Chunk] | None:

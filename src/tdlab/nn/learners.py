@@ -16,7 +16,7 @@ from torch.nn import Module, ParameterList
 
 from tdlab import checks
 from tdlab.arrays import Floats, Integers, Matrix, as_dense
-from tdlab.errors import DivergenceError, InputError
+from tdlab.errors import GROWTH_LIMIT, DivergenceError, InputError
 from tdlab.features.base import slices
 from tdlab.learners.base import as_row
 from tdlab.nn import losses
@@ -25,7 +25,6 @@ from tdlab.transitions import Transitions
 
 StepSize: TypeAlias = float | Callable[[int], float]
 
-_MOST_GROWTH = 1e12
 # What a row is taken to need inside the module, when predicting by blocks.
 _HIDDEN_NUMBERS = 1024
 
@@ -140,7 +139,7 @@ class NetworkLearner(ABC):
         with self._undone_on_failure(progress), torch.enable_grad():
             sizes = [data.rewards] if progress.scale else [data.rewards, *values]
             progress.scale = max(progress.scale, *(float(np.abs(array).max()) for array in sizes))
-            limit, most_ratio = _MOST_GROWTH * progress.scale, float(data.ratios.max())
+            limit, most_ratio = GROWTH_LIMIT * progress.scale, float(data.ratios.max())
             for _ in range(passes):
                 for rows in self._minibatches(len(data), progress.generator):
                     loss = self._update(progress, Batch.of(data, self.module, rows))

@@ -84,7 +84,10 @@ def predict_rows(
                 predictions[t, s, k] = screen.reading + column.lead
                 surprises[t, s, k] = _surprise(column, screen, jump + gamma * column.lead - lead)
                 tally_jump(column.tally, jump, gamma, screen.scale)
-                if not screen.silence and screen.readings > 1:  # A first reading is often junk.
+                # A first reading is often junk, so it is neither scored nor left in the moving average.
+                if screen.readings <= 2:
+                    column.tally.gap = 0.0
+                if not screen.silence and screen.readings > 1:
                     tally_prediction(column.tally, column.lead)
             if screen.rows % _SOLVE_INTERVAL == 0 and unit:
                 _refit(signal, own, lower)

@@ -6,12 +6,10 @@ import numpy as np
 from scipy import linalg
 
 from tdlab.arrays import Floats
-from tdlab.errors import DivergenceError, InputError
+from tdlab.errors import GROWTH_LIMIT, DivergenceError, InputError
 from tdlab.tasks.algebra import ROUNDING, unreachable_directions
 from tdlab.tasks.methods import Method
 from tdlab.tasks.model import Model
-
-_DIVERGENT_GROWTH = 1e12
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,7 @@ def learn(
     both = np.concatenate([weights, np.zeros(size)])
     parameters, rates = both[: method.vectors * size], np.repeat(step_sizes[: method.vectors], size)
     units = np.abs(model.features).max(axis=0)
-    ceiling = _DIVERGENT_GROWTH * max(units @ np.abs(weights), np.abs(model.outcomes.reward).max())
+    ceiling = GROWTH_LIMIT * max(units @ np.abs(weights), np.abs(model.outcomes.reward).max())
     history = np.empty((steps + 1, size))
     history[0] = weights
     with np.errstate(over="ignore", invalid="ignore"):
