@@ -36,10 +36,13 @@ def inlined(function: Function) -> Function:
     return function
 
 
-def variant(function: Function, signature: Any, identity: str | None) -> Function:
-    """Compile a closure, which `identity` tells from its siblings. With no identity it is not kept on disk."""
+def variant(function: Function, signature: Any, identity: str | None, atomic: bool = False) -> Function:
+    """Compile a closure, which `identity` tells from its siblings. With no identity it is not kept on disk.
+
+    An atomic one keeps the GIL, so that no other thread's call overlaps it.
+    """
     function.__qualname__ = f"{function.__name__}_{_digest(identity, signature)}"
-    compiled = numba.njit(nogil=True, **_OPTIONS, **_NO_ALLOCATION)(function)
+    compiled = numba.njit(nogil=not atomic, **_OPTIONS, **_NO_ALLOCATION)(function)
     (compiled if identity is None else _with_cache(compiled)).compile(signature)
     compiled.disable_compile()
     return cast(Function, compiled)

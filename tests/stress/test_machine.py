@@ -214,6 +214,20 @@ def test_threads_with_a_learner_each_or_one_between_them(layout):
     assert_allclose(shared.weights, learner().fit(data, passes=16).weights, atol=1e-10)
 
 
+@pytest.mark.parametrize("method", [td.TD, td.SwiftTD])
+def test_threads_that_mix_single_steps_with_chunks_lose_none(method):
+    x, shared = np.full((3, 2000), 0.01), method(trace_decay=0.8)
+
+    def work(_):
+        for _ in range(200):
+            shared.step(x[0], 1.0, x[0], 0.5)
+        shared.partial_fit(td.Transitions(x, np.ones(3), x, 0.5))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(20)))
+    assert shared.steps == 20 * 203
+
+
 def test_forked_workers_learn_and_leave_their_parents_log_alone(python, log):
     script = """
         import multiprocessing, numpy as np, tdlab as td

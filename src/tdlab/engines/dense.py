@@ -198,4 +198,4 @@ def _step_kernel(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., int]:
 
     real, vector = numba.float64, read_only(dtype, 1, "C")
     state = (numba.from_dtype(dtype)[:, :, ::1], real[::1], real[::1])
-    return variant(step, (*state, vector, real, vector, real, real, real, real, real), plan.identity)
+    return variant(step, (*state, vector, real, vector, real, real, real, real, real), plan.identity, atomic=True)

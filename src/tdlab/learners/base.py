@@ -53,7 +53,11 @@ class _Progress(Generic[StateType]):
     shape: tuple[int, ...] = ()
     failure: DivergenceError | None = None
     shortcut: Callable[..., int] | None = None
-    """A compiled single step, bound to these very states, and so left out of copies."""
+    """A compiled single step, bound to these very states, and so left out of copies.
+
+    It is called without the lock, which would add a third to its cost. So it must be atomic, and whoever holds the
+    lock to change or save the states withdraws it first.
+    """
 
     @property
     def joint(self) -> bool:
@@ -146,24 +150,24 @@ class Learner(ABC, Generic[StateType]):
         interest: float = 1.0,
     ) -> Self:
         """Carry on with one transition."""
+        progress = self._progress
+        if (shortcut := progress.shortcut) and target_probability is None:
+            try:
+                fits = not self.on_policy or ratio == 1
+                outcome = fits and shortcut(
+                    features, reward, next_features, discount, ratio, terminated, truncated, interest
+                )
+            except (TypeError, ValueError):  # Not arrays of the engine's dtype, or not plain numbers.
+                outcome = DECLINED
+            if outcome == TAKEN:
+                return self
+            if outcome == DIVERGED:
+                progress.failure, progress.shortcut = DivergenceError(self.steps, self.remedy), None
+                raise progress.failure
+        x, next_x = as_row("features", features), as_row("next_features", next_features)
+        rewards, ratios = (checks.float_array(*item)[None] for item in (("reward", reward), ("ratio", ratio)))
+        extras = (terminated, truncated, target_probability, interest)
         with self._turns.lock:
-            progress = self._progress
-            if (shortcut := progress.shortcut) and target_probability is None:
-                try:
-                    fits = not self.on_policy or ratio == 1
-                    outcome = fits and shortcut(
-                        features, reward, next_features, discount, ratio, terminated, truncated, interest
-                    )
-                except (TypeError, ValueError):  # Not arrays of the engine's dtype, or not plain numbers.
-                    outcome = DECLINED
-                if outcome == TAKEN:
-                    return self
-                if outcome == DIVERGED:
-                    progress.failure, progress.shortcut = DivergenceError(self.steps, self.remedy), None
-                    raise progress.failure
-            x, next_x = as_row("features", features), as_row("next_features", next_features)
-            rewards, ratios = (checks.float_array(*item)[None] for item in (("reward", reward), ("ratio", ratio)))
-            extras = (terminated, truncated, target_probability, interest)
             self.partial_fit(Transitions(x, rewards, next_x, discount, ratios, *extras))
             if isinstance(features, np.ndarray) and len(self._progress.shape) == 1:
                 self._progress.shortcut = self._shortcut(self._progress.states[0])
@@ -203,6 +207,7 @@ class Learner(ABC, Generic[StateType]):
     def save(self, path: PathLike) -> None:
         """Write a file from which `tdlab.load` carries on exactly. An existing file is replaced only by a whole one."""
         with self._turns.lock:
+            self._progress.shortcut = None
             write_archive(path, *self.to_archive())
 
     def to_archive(self) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -258,6 +263,7 @@ class Learner(ABC, Generic[StateType]):
         data.require_intact()
         self.check(data)
         with self._turns.lock:
+            self._progress.shortcut = None
             is_new = afresh or not self._progress.states
             progress = self._new_progress(data) if is_new else self._progress_to_change(data)
             parts = [data] if progress.joint else data.by_prediction()
@@ -267,7 +273,7 @@ class Learner(ABC, Generic[StateType]):
                         learn(state, rows)
                 except DivergenceError as failure:
                     data.require_finite()
-                    progress.failure, progress.shortcut = failure, None
+                    progress.failure = failure
                     self._set_progress(progress)
                     raise
             self._set_progress(progress)

@@ -146,7 +146,11 @@ class SwiftTD(Learner[_Dense]):
         return self._collect(lambda state: state.read(swift.STEP_SIZE, slice(None)))
 
     def _shortcut(self, state: _Dense) -> Callable[..., int] | None:
-        return None if isinstance(state, _Sparse) else state.single_step
+        def step(*row: Any) -> int:
+            with self._turns.lock:
+                return state.single_step(*row) if self._progress.shortcut is step else DECLINED
+
+        return None if isinstance(state, _Sparse) else step
 
     def _start(self, weights: Floats, first: Transitions) -> _Dense:
         tally = np.zeros(swift.TALLIES)
