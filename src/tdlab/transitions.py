@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from tdlab import checks
-from tdlab.arrays import Floats, Matrix
+from tdlab.arrays import Flags, Floats, Integers, Matrix
 from tdlab.errors import InputError
 
 _NUMBERS_PER_BLOCK = 1 << 22
@@ -86,6 +86,10 @@ class Transitions:
         wide = {name: array for name, array in self.arrays().items() if array.ndim == 2 and "features" not in name}
         columns = range(self.rewards.shape[1])
         return [self._with(**{name: array[:, k] for name, array in wide.items()}) for k in columns]
+
+    def picked(self, rows: Flags | Integers) -> Self:
+        """A copy of these rows, in the order given. Whether that order suits a trace is up to the caller."""
+        return type(self)(**{name: array[rows] for name, array in self.arrays().items()})
 
     def cut_off(self) -> Self:
         """The same rows with the last one truncated, so that whatever comes next starts afresh."""

@@ -74,8 +74,9 @@ class _Evaluator:
         self.pairs = Pairs(log, self.units) if log.states or not log.feature_columns else None
 
     def evaluate(self, policy: Policy, progress: Callable[[float], None]) -> Evaluation:
-        support = self._support(policy)
-        model, direct, doubt = self._modelled(policy, support)
+        table = self._table(policy)
+        support = self._support(policy, table)
+        model, direct, doubt = self._modelled(policy, table, support)
         progress(0.4)
         with np.errstate(over="ignore", invalid="ignore"):
             reweighted = self._reweighted(model, policy)
@@ -124,11 +125,17 @@ class _Evaluator:
             ),
         )
 
-    def _modelled(self, policy: Policy | None, support: Support) -> tuple[Model, estimators.Direct, str | None]:
+    def _table(self, policy: Policy | None) -> Any:
+        """The policy's probabilities by label, if the log has labels. It can take a pass over the log."""
+        return None if self.pairs is None else self.pairs.policy_table(policy)
+
+    def _modelled(
+        self, policy: Policy | None, table: Any, support: Support
+    ) -> tuple[Model, estimators.Direct, str | None]:
         """A model, its estimate, and any cause to doubt it. Labels need no approximation, so they come first."""
         can_reweight = self.log.has_propensities and self.units.kind != "block"
         if self.pairs is not None and self.feature_map is None:
-            model = label_model(self.pairs, policy, self.pairs.policy_table(policy), self.discount)
+            model = label_model(self.pairs, policy, table, self.discount)
             direct = estimators.direct_estimate(self.units, model, policy, self.discount)
             doubt = headline.drift_doubt(direct)
             if can_reweight and policy is not None and (policy.matrix is None or not self.pairs.explain_propensities):
@@ -144,17 +151,17 @@ class _Evaluator:
         drift = abs(direct.drift.value) + 2 * direct.drift.error
         return dataclasses.replace(model, bias=drift), direct, headline.drift_doubt(direct)
 
-    def _support(self, policy: Policy) -> Support:
+    def _support(self, policy: Policy, table: Any) -> Support:
         if self.pairs is None:
             return action_support(self.log, policy, self.discount)
-        return label_support(self.pairs, policy, self.pairs.policy_table(policy), self.discount)
+        return label_support(self.pairs, policy, table, self.discount)
 
     @functools.cached_property
     def _logged(self) -> Sampled:
         """The mean logged return, with a model's value for what came after an episode was cut off."""
         if not self.returns.cut_off:
             return estimators.reweighted_estimates(self.units, None, None, self.discount).plain
-        model, direct, _ = self._modelled(None, Support())
+        model, direct, _ = self._modelled(None, self._table(None), Support())
         if self.units.kind == "block":
             return direct.value
         return estimators.completed_returns(self.units, model, direct.value, self.discount)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tdlab import checks, nn
-from tdlab.arrays import Flags, Floats, as_dense
+from tdlab.arrays import Floats, as_dense
 from tdlab.errors import InputError
 from tdlab.fitting.encoding import Encoding
 from tdlab.fitting.model import NetworkValues
@@ -171,11 +171,7 @@ def _split(encoding: Encoding) -> tuple[Transitions, Transitions]:
     data.truncated = data.truncated | np.append(held[1:] != held[:-1], True)
     if not (data.ratios[held].any() and data.ratios[~held].any()):
         raise InputError(f"Too few episodes of {log.name} follow the policy to hold some out. Use a linear model.")
-    return _rows(data, ~held), _rows(data, held)
-
-
-def _rows(data: Transitions, chosen: Flags) -> Transitions:
-    return Transitions(**{name: array[chosen] for name, array in data.arrays().items()})
+    return data.picked(~held), data.picked(held)
 
 
 def _new_module(inputs: int) -> torch.nn.Module:

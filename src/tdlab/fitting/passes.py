@@ -115,7 +115,7 @@ class Passes:
         # In time order each update is correlated with the last, which is a bias in proportion to the step size.
         if not self._learner.needs_order:
             self._generator.shuffle(order)
-        return Transitions(**{name: array[order] for name, array in data.scaled(self._scales).arrays().items()})
+        return data.scaled(self._scales).picked(order)
 
     def _best_constant(self) -> Floats:
         """TD's fixed point among constant predictions, which are what these methods learn most slowly."""

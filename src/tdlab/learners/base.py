@@ -164,11 +164,9 @@ class Learner(ABC, Generic[StateType]):
             if outcome == DIVERGED:
                 progress.failure, progress.shortcut = DivergenceError(self.steps, self.remedy), None
                 raise progress.failure
-        x, next_x = as_row("features", features), as_row("next_features", next_features)
-        rewards, ratios = (checks.float_array(*item)[None] for item in (("reward", reward), ("ratio", ratio)))
         extras = (terminated, truncated, target_probability, interest)
         with self._turns.lock:
-            self.partial_fit(Transitions(x, rewards, next_x, discount, ratios, *extras))
+            self.partial_fit(one_transition(features, reward, next_features, discount, ratio, *extras))
             if isinstance(features, np.ndarray) and len(self._progress.shape) == 1:
                 self._progress.shortcut = self._shortcut(self._progress.states[0])
         return self
@@ -312,6 +310,15 @@ class Learner(ABC, Generic[StateType]):
     def _require_width(width: int, shape: tuple[int, ...]) -> None:
         if width != shape[0]:
             raise InputError(f"This learner has {shape[0]} features, but these rows have {width}. Give the same ones.")
+
+
+def one_transition(
+    features: Any, reward: Any, next_features: Any, discount: Any, ratio: Any, *rest: Any
+) -> Transitions:
+    """The arguments of `step`, as one row."""
+    x, next_x = as_row("features", features), as_row("next_features", next_features)
+    rewards, ratios = checks.float_array("reward", reward)[None], checks.float_array("ratio", ratio)[None]
+    return Transitions(x, rewards, next_x, discount, ratios, *rest)
 
 
 def as_row(name: str, features: Any) -> Any:

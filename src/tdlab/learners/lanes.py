@@ -3,17 +3,40 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tdlab import checks
-from tdlab.arrays import Flags, Floats
+from tdlab.arrays import Flags, Floats, Integers
 from tdlab.engines.lanes import LANES, LanesEngine
 from tdlab.errors import DivergenceError, InputError
 from tdlab.learners.incremental import RuleLearner, largest_feature
 from tdlab.learners.lookahead import Lookahead
 from tdlab.transitions import Transitions
+
+
+class Schedule(NamedTuple):
+    """Errors are measured after steps 1, 1 + every, ..., and a curve has their means over equal bins."""
+
+    steps: int
+    every: int
+    points: int
+
+    @property
+    def measurements(self) -> int:
+        return -(-self.steps // self.every)
+
+    @property
+    def bin_edges(self) -> Integers:
+        bins = min(self.points, self.measurements)
+        return -(-np.arange(bins + 1) * self.measurements // bins)
+
+    @property
+    def curve_steps(self) -> Floats:
+        edges = self.bin_edges
+        middles: Floats = 1 + self.every * (edges[:-1] + edges[1:] - 1) / 2
+        return middles
 
 
 @dataclass(frozen=True)
@@ -66,8 +89,10 @@ class Lanes:
         points: int = 100,
     ) -> None:
         self._learners, self._error_form, self._rows = learners, _triangular(*error_form), 0
-        self._every, self._measurements = checks.count("every", every), -(-checks.count("steps", steps) // every)
-        self._points = min(checks.count("points", points), self._measurements)
+        self._schedule = Schedule(
+            checks.count("steps", steps), checks.count("every", every), checks.count("points", points)
+        )
+        self._points = len(self._schedule.curve_steps)
         self._size = size = len(self._error_form) - 1
         starts = [np.zeros(size) if each.initial_weights is None else each.initial_weights for each in learners]
         if any(start.shape != (size,) for start in starts):
@@ -114,7 +139,7 @@ class Lanes:
                 measured[places] = engine.measured
                 sums[places], weights[places] = engine.error_sums, engine.weights
                 diverged[places] = engine.diverged | group.overflowed
-        edges = -(-np.arange(self._points + 1) * self._measurements // self._points)
+        edges = self._schedule.bin_edges
         with np.errstate(over="ignore", invalid="ignore"):
             residuals = np.einsum("ld,rd->lr", weights, self._error_form[:, :-1]) - self._error_form[:, -1]
             final = np.linalg.norm(residuals, axis=1)
@@ -122,16 +147,25 @@ class Lanes:
             sums += final[:, None] * np.diff(np.maximum(edges, measured))
         diverged |= ~np.isfinite(final) | ~np.isfinite(sums).all(axis=1)
         sums[diverged], final[diverged] = np.inf, np.inf
-        steps = 1 + self._every * (edges[:-1] + edges[1:] - 1) / 2
         return LaneResults(
-            sums.sum(axis=1) / self._measurements, final, diverged, sums / np.diff(edges), steps, weights
+            sums.sum(axis=1) / self._schedule.measurements,
+            final,
+            diverged,
+            sums / np.diff(edges),
+            self._schedule.curve_steps,
+            weights,
         )
 
     def _engine(self, places: list[int]) -> LanesEngine:
         learners = [self._learners[place] for place in places]
         settings = [(*each.engine_settings(self._size), *each.engine_step_sizes()) for each in learners]
         return LanesEngine(
-            learners[0].plan(), settings, self._starts[places], self._error_form, self._measurements, self._points
+            learners[0].plan(),
+            settings,
+            self._starts[places],
+            self._error_form,
+            self._schedule.measurements,
+            self._points,
         )
 
     def _learn(self, group: _Group, data: Transitions) -> None:
@@ -145,7 +179,7 @@ class Lanes:
         group.learnt += len(ready)
         if group.lookahead is not None:
             times = group.lookahead.arrivals(times, data, self._rows)
-        due = -(times // (1 + self._learners[group.places[0]].paired) // -self._every)
+        due = -(times // (1 + self._learners[group.places[0]].paired) // -self._schedule.every)
         for engine in group.engines:
             if not engine.diverged.all():
                 engine.learn(ready, due)

@@ -18,7 +18,7 @@ from tdlab import checks
 from tdlab.arrays import Floats, Integers, Matrix, as_dense
 from tdlab.errors import GROWTH_LIMIT, DivergenceError, InputError
 from tdlab.features.base import slices
-from tdlab.learners.base import as_row
+from tdlab.learners.base import as_row, one_transition
 from tdlab.nn import losses
 from tdlab.nn.batches import Batch, tensor_like, trainable, values_of
 from tdlab.transitions import Transitions
@@ -100,9 +100,7 @@ class NetworkLearner(ABC):
         truncated: bool = False,
     ) -> Self:
         """Carry on with one transition."""
-        x, next_x = as_row("features", features), as_row("next_features", next_features)
-        rewards, ratios = checks.float_array("reward", reward)[None], checks.float_array("ratio", ratio)[None]
-        return self.partial_fit(Transitions(x, rewards, next_x, discount, ratios, terminated, truncated))
+        return self.partial_fit(one_transition(features, reward, next_features, discount, ratio, terminated, truncated))
 
     def predict(self, features: Any) -> Any:
         """The value of each row of a matrix, or of one feature vector, with the module in evaluation mode."""

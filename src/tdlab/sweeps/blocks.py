@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from tdlab.arrays import Flags, Floats, Integers, as_dense
+from tdlab.arrays import Flags, Floats, as_dense
 from tdlab.engines.lanes import LANES
 from tdlab.errors import DivergenceError, InputError
 from tdlab.learners.base import Learner
-from tdlab.learners.lanes import Lanes
+from tdlab.learners.lanes import Lanes, Schedule
 from tdlab.sweeps.problems import Prediction
 from tdlab.transitions import Transitions
 
@@ -23,29 +23,6 @@ _NUMBERS_PER_CHUNK = 1 << 16
 _WIDEST_BLOCK = 1024
 _UPDATES_PER_BLOCK = 1 << 25
 _FEWEST_JOBS = 8
-
-
-class Schedule(NamedTuple):
-    """Errors are measured after steps 1, 1 + every, ..., and a curve has their means over equal bins."""
-
-    steps: int
-    every: int
-    points: int
-
-    @property
-    def measurements(self) -> int:
-        return -(-self.steps // self.every)
-
-    @property
-    def bin_edges(self) -> Integers:
-        bins = min(self.points, self.measurements)
-        return -(-np.arange(bins + 1) * self.measurements // bins)
-
-    @property
-    def curve_steps(self) -> Floats:
-        edges = self.bin_edges
-        middles: Floats = 1 + self.every * (edges[:-1] + edges[1:] - 1) / 2
-        return middles
 
 
 class Scores(NamedTuple):

@@ -16,7 +16,8 @@ import numpy as np
 from tdlab.archive import open_archive, shaped, write_archive
 from tdlab.errors import InputError
 from tdlab.files import PathLike, require_writable
-from tdlab.sweeps.blocks import Pulse, Schedule
+from tdlab.learners.lanes import Schedule
+from tdlab.sweeps.blocks import Pulse
 from tdlab.sweeps.digests import digest
 from tdlab.sweeps.grid import settings_of
 from tdlab.sweeps.plan import Plan, run_seed

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tdlab.sweeps.blocks import Block, Schedule
+from tdlab.learners.lanes import Schedule
+from tdlab.sweeps.blocks import Block
 from tdlab.sweeps.problems import Problem
 
 

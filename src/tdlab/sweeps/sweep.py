@@ -11,6 +11,7 @@ from tdlab import checks, tasks
 from tdlab.arrays import Floats
 from tdlab.errors import InputError
 from tdlab.files import PathLike
+from tdlab.learners.lanes import Schedule
 from tdlab.sweeps import blocks, grid, problems, running
 from tdlab.sweeps.checkpoints import Checkpoint
 from tdlab.sweeps.held_out import HeldOut
@@ -79,7 +80,7 @@ def sweep(
     if every is None:
         cheap = first.feature_count <= _MOST_FEATURES_MEASURED_CHEAPLY and all(block.in_lanes for block in work)
         every = 1 if cheap else math.ceil(steps / _COSTLY_MEASUREMENTS)
-    schedule = blocks.Schedule(steps, min(checks.count("every", every), steps), points)
+    schedule = Schedule(steps, min(checks.count("every", every), steps), points)
     plan = Plan(problem, work, schedule, runs, seed)
     kept = None if checkpoint is None else Checkpoint(checkpoint, plan)
     totals = running.run(plan, executor, kept, progress or (lambda done: None))
