@@ -12,6 +12,8 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -32,7 +34,8 @@ def inlined(function: Function) -> Function:
     """Let kernels call a function, at no cost. It stays an ordinary Python function too."""
     if function not in _INLINED:  # The mark won't do: it travels to other processes with a pickled function.
         _INLINED.add(function)
-        register_jitable(forceinline=True, **_OPTIONS, **_NO_ALLOCATION)(function).is_inlined = True
+        as_part = {"forceinline": True, "no_cfunc_wrapper": True, "pipeline_class": _PartCompiler}
+        register_jitable(**as_part, **_OPTIONS, **_NO_ALLOCATION)(function).is_inlined = True
     return function
 
 
@@ -46,6 +49,29 @@ def variant(function: Function, signature: Any, identity: str | None, atomic: bo
     (compiled if identity is None else _with_cache(compiled)).compile(signature)
     compiled.disable_compile()
     return cast(Function, compiled)
+
+
+class _Part(JITCodeLibrary):  # type: ignore[misc]
+    """Code that is optimised and made into machine code only as part of a kernel.
+
+    Numba would do both for each function alone. That is slow, and settles which arguments are constants too early.
+    """
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self.codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        self._shared_module = self._final_module.clone()
+        for module, linkage in ((self._shared_module, "linkonce_odr"), (self._final_module, "available_externally")):
+            for function in module.functions:
+                if not function.is_declaration:
+                    function.linkage = linkage
+
+
+class _PartCompiler(Compiler):  # type: ignore[misc]
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _Part(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
 
 
 def _with_cache(compiled: Any) -> Any:
