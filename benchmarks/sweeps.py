@@ -22,19 +22,24 @@ STEPS, MOST_RUNS, RATIO = 20_000, 32, 2.0
 CORES = len(os.sched_getaffinity(0))
 
 
-def task_with(feature_count):
+def task_with(feature_count, basis=None):
     rng, states = np.random.default_rng(feature_count), 2 * feature_count
     moves, rewards = rng.dirichlet(np.ones(states), (states, 2)), rng.normal(size=(states, 2))
     features = rng.normal(size=(states, feature_count)) / feature_count**0.5
+    features = features if basis is None else features @ basis
     return td.Task(moves, rewards, features, target=[0.6, 0.4], behavior=[0.5, 0.5], discount=0.9)
 
 
-def jax_sweep(task, sizes, decays, settings_axis, as_product):
+def jax_sweep(task, sizes, decays, settings_axis, measure):
     """TDC(λ), vmapped over the settings inside a scan over steps. Each core draws and learns whole runs.
 
-    With one λ, all settings share a trace.
+    With one λ, all settings share a trace. The "axes" measure borrows tdlab's own method: it learns in the basis of
+    the error's principal axes, where the error costs O(d).
     """
     matrix, target, floor = task.error_form()
+    if measure == "axes":
+        left, lengths, basis = np.linalg.svd(matrix)
+        task, target = task_with(len(basis), basis.T), left.T @ target
     shared = len(decays) == 1
     alphas, decays = np.repeat(sizes, len(decays)), decays[0] if shared else np.tile(decays, len(sizes))
 
@@ -44,7 +49,7 @@ def jax_sweep(task, sizes, decays, settings_axis, as_product):
         error = reward + jnp.sum(w * (discount * next_x - x))
         w = w + alpha * (error * z - discount * jnp.where(truncated, 1, 1 - decay) * jnp.sum(h * z) * next_x)
         h = h + RATIO * alpha * (error * z - ratio * jnp.sum(h * x) * x)
-        values = matrix @ w if as_product else jnp.sum(matrix * w, axis=1)
+        values = lengths * w if measure == "axes" else matrix @ w if measure == "product" else jnp.sum(matrix * w, 1)
         return w, h, z, total + jnp.sqrt(jnp.sum((values - target) ** 2) + floor)
 
     axes = (settings_axis, settings_axis, None if shared else settings_axis, 0)
@@ -74,19 +79,22 @@ def compare(feature_count, decay_count):
     grids = {"step_size": sizes, "trace_decay": decays, "secondary_ratio": RATIO}
     ours = functools.partial(td.sweep, task, "tdc", steps=STEPS, runs=runs, every=1, **grids)
 
-    layouts = [jax_sweep(task, sizes, decays, *layout) for layout in itertools.product((0, 1), (True, False))]
-    trials = best_times(*(functools.partial(sweep, 2000, CORES) for sweep in layouts), repeats=3)
-    theirs = functools.partial(layouts[np.argmin(trials)], STEPS, runs)
-    np.testing.assert_allclose(ours()["mean_error"], theirs(), rtol=1e-10)
+    def quickest(*measures):
+        layouts = [jax_sweep(task, sizes, decays, *layout) for layout in itertools.product((0, 1), measures)]
+        trials = best_times(*(functools.partial(sweep, 2000, CORES) for sweep in layouts), repeats=3)
+        theirs = functools.partial(layouts[np.argmin(trials)], STEPS, runs)
+        np.testing.assert_allclose(ours()["mean_error"], theirs(), rtol=1e-10)
+        return theirs
+
     with ThreadPoolExecutor(1) as one:
-        times = best_times(ours, theirs, lambda: ours(executor=one), repeats=3)
+        own, *others = best_times(ours, quickest("product", "sum"), quickest("axes"), lambda: ours(executor=one))
     each = 1e9 / (STEPS * runs * len(sizes) * decay_count)
     shape = f"32 × {decay_count} × {runs}"
-    return feature_count, shape, times[0] * each, times[1] * each, times[1] / times[0], times[2] / times[0]
+    return feature_count, shape, own * each, *(time / own for time in others)
 
 
 if __name__ == "__main__":
-    header = ["Features", "α × λ × runs", "tdlab, ns an update", "JAX", "Speed-up", "Gain over one thread"]
+    header = ["Features", "α × λ × runs", "ns an update", "× JAX", "× JAX on principal axes", "Gain over one thread"]
     print_table(
         header, itertools.starmap(compare, itertools.product((6, 8, 16, 32), (1, 8))), f"Sweeps on {CORES} cores"
     )

@@ -35,6 +35,8 @@ def bounded_array(name: str, values: Any, low: float = -math.inf, high: float = 
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """`value` as one finite float within [low, high]."""
+    if isinstance(value, float) and low <= value <= high and math.isfinite(value):
+        return float(value)  # NumPy would take longer than the rest of building a learner.
     array = bounded_array(name, value, low, high)
     if array.ndim:
         raise InputError(f"{name} must be one number, but it has shape {array.shape}.")

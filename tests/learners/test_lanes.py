@@ -8,7 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracles import as_transitions, cutting_rows, small_task
 
 import tdlab as td
-from tdlab.learners.lanes import Lanes
+from tdlab.draws import Draws
+from tdlab.engines.gauge import Gauge
+from tdlab.learners.lanes import Lanes, Lineup, Schedule
 
 STEPS, FEATURES = 120, 5
 rng = np.random.default_rng(0)
@@ -22,9 +24,10 @@ def root_error(weights):
 
 
 def in_lanes(learners, data=DATA, edges=(0, 2, 50, 52, None), **schedule):
-    lanes = Lanes(learners, FORM, STEPS, **schedule)
+    schedule = Schedule(STEPS, **schedule)
+    lanes = Lanes(Lineup(learners), Gauge(*FORM, schedule.every), schedule)
     for start, stop in pairwise(edges):
-        lanes.learn(data[start:stop])
+        lanes.learn(Draws(data[start:stop]))
     return lanes.results()
 
 
@@ -37,7 +40,7 @@ def assert_like_dense(learners, data=DATA):
         assert_allclose(results.mean_error[place], np.mean(errors), rtol=0, atol=1e-10)
         assert_allclose(results.weights[place], learner.fit(data).weights, rtol=0, atol=1e-10)
         assert_allclose(results.final_error[place], root_error(learner.weights), rtol=0, atol=1e-10)
-    assert_allclose(results.curve_steps, np.arange(1, STEPS + 1, 7).reshape(6, 3).mean(axis=1))
+    assert_allclose(Schedule(STEPS, 7, 6).curve_steps, np.arange(1, STEPS + 1, 7).reshape(6, 3).mean(axis=1))
     assert not results.diverged.any()
 
 

@@ -11,9 +11,11 @@ from tdlab.arrays import Floats, as_sparse
 from tdlab.checking.gaps import require_close
 from tdlab.checking.interpreter import Interpreter, Past
 from tdlab.checking.means import mean_update
+from tdlab.draws import Draws
+from tdlab.engines.gauge import Gauge
 from tdlab.errors import InputError
 from tdlab.learners.incremental import RuleLearner
-from tdlab.learners.lanes import Lanes
+from tdlab.learners.lanes import Lanes, Lineup, Schedule
 from tdlab.tasks import Task, methods
 from tdlab.transitions import Transitions
 
@@ -115,8 +117,8 @@ def _compiled_and_plain(learner: RuleLearner, task: Task, engine: str, w: Floats
     layout: Any = as_sparse if engine == "sparse" else np.asarray
     rows = Transitions(**rows.arrays() | {"features": layout(plain.x), "next_features": layout(plain.next_x)})
     if engine == "lanes":
-        lanes = Lanes([learner], (np.eye(len(w)), w, 0.0), _SAMPLED_STEPS)
-        lanes.learn(rows)
+        lanes = Lanes(Lineup([learner]), Gauge(np.eye(len(w)), w, 0.0, every=1), Schedule(_SAMPLED_STEPS))
+        lanes.learn(Draws(rows))
         return lanes.results().weights - w, weights[:1] - w
     learner.fit(rows)
     return np.array([learner.weights, getattr(learner, "secondary_weights", start[1])]) - start, weights - start

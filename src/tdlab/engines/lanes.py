@@ -1,85 +1,88 @@
 """The lanes engine: many learners on one stream, vectorised across learners, with their errors measured as they go.
 
-A step has two stages. The rule runs in a plain loop over the lanes, which the compiler vectorises; then one pass
-over the features applies every lane's change and takes its next dot products. The stages meet in a table of
-cells, which with the vectors stays in the first-level cache. No lane reads another, so one that diverges harms none.
+A step has two stages. The rule runs in a plain loop over a pack of lanes, which the compiler vectorises; then one
+pass over the features applies every lane's change and takes its next dot products. The stages meet in a table of
+cells, which with the vectors stays in the first-level cache. Two packs take turns, so that the processor has work
+while one waits for its rule. No lane reads another, so one that diverges harms none.
 """
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
 
-from tdlab.arrays import Floats, Integers, as_dense
+from tdlab.arrays import Flags, Floats, Integers
 from tdlab.compiling import inlined, read_only, variant
+from tdlab.draws import Draws
 from tdlab.engines import simd
+from tdlab.engines.gauge import Gauge, root_error
 from tdlab.engines.plan import ROWS_TYPE, SCALE, Change, Plan, Row, Settings, Tally, read_row, rows_of
 from tdlab.engines.scalars import continuation, is_sound, scalar_step
-from tdlab.engines.simd import aligned_zeros, is_absent, load, square_root, store, zeros
+from tdlab.engines.simd import aligned_zeros, is_absent, load, store, zeros
 from tdlab.engines.vectors import accumulate, pack_steps
 from tdlab.rules import Dots, Move
-from tdlab.transitions import Transitions
 
-LANES = 32
-_PACK = 16
+_PACK, _PACKS_AT_ONCE = 16, 2
+LANES = _PACK * _PACKS_AT_ONCE
+_STEPS_BETWEEN_LOOKS = 1024
 # The first row of each group of cells: settings and the two step sizes, a tally, dot products, a change, and a flag.
-_TALLY, _DOTS, _CHANGE, _DIVERGED, _CELLS = itertools.accumulate([6, len(Tally._fields), len(Dots._fields), 11, 1])
-_SCALE = _TALLY + SCALE
+_TALLY, _DOTS, _CHANGE, _DIVERGED, _CELLS = itertools.accumulate([6, len(Tally._fields), len(Dots._fields), 10, 1])
 
 
 class LanesEngine:
-    """Up to `LANES` learners that share a plan.
+    """Learners that share a plan.
 
     Args:
-        settings: For each learner, its `Settings` followed by its two step sizes.
+        settings: A row for each learner: its `Settings` (for any feature count), and then its two step sizes.
         weights: (learners, d), to start from.
-        error_form: (d + 1, d + 1) and upper triangular; the root error of w is ‖error_form @ (w, -1)‖.
-        measurements: How many times the error is to be measured.
+        timing: (first, period, count): the error is measured `count` times, after rows first, first + period, ...
         points: The number of bins in which measurements are summed.
     """
 
     def __init__(
-        self,
-        plan: Plan,
-        settings: Sequence[Sequence[float]],
-        weights: Floats,
-        error_form: Floats,
-        measurements: int,
-        points: int,
+        self, plan: Plan, settings: Floats, weights: Floats, gauge: Gauge, timing: tuple[int, int, int], points: int
     ) -> None:
-        self._plan, self._count, self._measurements, self.measured = plan, len(weights), measurements, 0
-        self._error_form = np.insert(error_form, [-1] * 3, 0.0, axis=0)  # The last four rows may overrun.
-        self._cells = aligned_zeros((_CELLS, LANES), np.float64)
-        self._cells[:_TALLY] = np.resize(settings, (LANES, _TALLY)).T
-        self._table = aligned_zeros((LANES // _PACK, weights.shape[1], len(plan.vectors), _PACK), np.float64)
-        self._table[:, :, 0] = np.resize(weights, (LANES // _PACK, _PACK, weights.shape[1])).transpose(0, 2, 1)
-        self._sums = aligned_zeros((points, LANES), np.float64)
+        self._plan, self._count, self._gauge, self._timing, self.measured = plan, len(weights), gauge, timing, 0
+        packs = -(-self._count // _PACK)
+        self._learner_in = np.arange(packs * _PACK).reshape(packs, _PACK).clip(max=self._count - 1)
+        self._cells = aligned_zeros((packs, _CELLS, _PACK), np.float64)
+        self._cells[:, :_TALLY] = settings[self._learner_in].mT
+        self._cells[:, Settings._fields.index("feature_count")] = gauge.size
+        self._tables = aligned_zeros((packs, gauge.size, len(plan.vectors), _PACK), np.float64)
+        if weights.any():
+            self._tables[:, :, 0] = gauge.turn(weights)[self._learner_in, : gauge.size].mT
+        self._sums = aligned_zeros((packs, points, _PACK), np.float64)
 
-    def learn(self, data: Transitions, due: Integers) -> None:
-        """`due` is how many measurements come before each row's update."""
-        pair = (np.ascontiguousarray(as_dense(x), np.float64) for x in (data.features, data.next_features))
-        rows = rows_of(data, data.rewards, data.rewards)  # Each lane has step sizes of its own, in place of these.
-        counts = (self.measured, self._measurements)
-        _kernel(self._plan)(self._table, self._cells, self._sums, self._error_form, counts, due, rows, *pair)
-        self.measured = min(int(due[-1]), self._measurements)
+    def learn(self, draws: Draws, times: Integers) -> None:
+        """`times` is how many rows of the stream came before the one at which each of these is learnt."""
+        stock, order = draws.stock, np.arange(draws.length) if draws.order is None else draws.order
+        rows = rows_of(stock, stock.rewards, stock.rewards)  # Each lane has step sizes of its own, in place of these.
+        errors = (self._sums, self._gauge.form, self._gauge.turned, (*self._timing, self.measured))
+        stream = (times, order.view(np.uint64), draws.cut_off, rows, *self._gauge.features(stock))
+        _kernel(self._plan)(self._tables, self._cells, *errors, *stream)
+        first, period, measurements = self._timing
+        self.measured = min((int(times[-1]) - first) // period + 1, measurements)
 
     def raise_scale(self, scales: Floats) -> None:
-        self._cells[_SCALE] = np.maximum(self._cells[_SCALE], np.resize(scales, LANES))
+        self._cells[:, _TALLY + SCALE] = np.maximum(self._cells[:, _TALLY + SCALE], scales[self._learner_in])
 
     @property
     def weights(self) -> Floats:
-        return np.hstack(list(self._table[:, :, 0])).T[: self._count]
+        return self._gauge.turn_back(self._by_learner(self._tables[:, :, 0]))
 
     @property
-    def diverged(self) -> Any:
-        return self._cells[_DIVERGED, : self._count] > 0
+    def diverged(self) -> Flags:
+        return self._cells[:, _DIVERGED].ravel()[: self._count] > 0
 
     @property
     def error_sums(self) -> Floats:
-        return self._sums.T[: self._count]
+        return self._by_learner(self._sums)
+
+    def _by_learner(self, packs: Floats) -> Floats:
+        return np.ascontiguousarray(packs.mT).reshape(-1, packs.shape[1])[: self._count]
 
 
 @inlined
@@ -88,26 +91,27 @@ def _three(cells: Any, row: int, lane: int) -> Any:
 
 
 @inlined
-def _pack_of(cells: Any, row: int, lane: int, zero: Any, like: float) -> Any:
-    return zero if is_absent(like) else load(cells, (row, lane), zero)
+def _pack_of(cells: Any, row: int, zero: Any, like: float) -> Any:
+    return zero if is_absent(like) else load(cells, (row, 0), zero)
 
 
 @inlined
-def _three_packs(cells: Any, row: int, lane: int, zero: Any, like: Any) -> Any:
-    first, second = _pack_of(cells, row, lane, zero, like[0]), _pack_of(cells, row + 1, lane, zero, like[1])
-    return first, second, _pack_of(cells, row + 2, lane, zero, like[2])
+def _three_packs(cells: Any, row: int, zero: Any, like: Any) -> Any:
+    first, second = _pack_of(cells, row, zero, like[0]), _pack_of(cells, row + 1, zero, like[1])
+    return first, second, _pack_of(cells, row + 2, zero, like[2])
+
+
+@inlined
+def _put(cells: Any, row: int, lane: int, value: float) -> None:
+    if not is_absent(value):
+        cells[row, lane] = value
 
 
 @inlined
 def _put_three(cells: Any, row: int, lane: int, values: Any) -> None:
-    cells[row, lane], cells[row + 1, lane], cells[row + 2, lane] = values
-
-
-@inlined
-def _store_three(cells: Any, row: int, lane: int, packs: Any) -> None:
-    store(cells, (row, lane), packs[0])
-    store(cells, (row + 1, lane), packs[1])
-    store(cells, (row + 2, lane), packs[2])
+    _put(cells, row, lane, values[0])
+    _put(cells, row + 1, lane, values[1])
+    _put(cells, row + 2, lane, values[2])
 
 
 @inlined
@@ -130,25 +134,19 @@ def _check(cells: Any, lane: int) -> None:
 
 
 @inlined
-def _add_error(table: Any, error_form: Any, sums: Any, point: int, lane: int) -> None:
-    """Four rows at a time, so that each load of w serves four sums that don't wait on one another."""
-    zero, size = zeros(table, _PACK), len(table)
-    squares = zero + error_form[-1, size] ** 2
-    for row in range(0, size, 4):
-        by = error_form[row : row + 4, size]
-        a, b, c, d = zero - by[0], zero - by[1], zero - by[2], zero - by[3]
-        for column in range(row, size):
-            w, by = load(table, (column, 0, 0), zero), error_form[row : row + 4, column]
-            a, b, c, d = a + by[0] * w, b + by[1] * w, c + by[2] * w, d + by[3] * w
-        squares = squares + (a * a + b * b) + (c * c + d * d)
-    store(sums, (point, lane), load(sums, (point, lane), zero) + square_root(squares))
+def _all_diverged(cells: Any) -> bool:
+    count = 0
+    for pack in range(len(cells)):
+        for lane in range(_PACK):
+            count += cells[pack, _DIVERGED, lane] > 0
+    return count == len(cells) * _PACK
 
 
 @functools.cache
 def _kernel(plan: Plan) -> Callable[..., None]:
     advance, (read, apply) = scalar_step(plan), pack_steps(plan, _plus)
     secondary, traced, needs_norms, automatic = plan.rule.secondary, plan.traced, plan.needs_norms, plan.automatic
-    hybrid = plan.hybrid
+    hybrid, vector_count = plan.hybrid, len(plan.vectors)
 
     @inlined
     def advance_lane(cells: Any, lane: int, row: Row) -> tuple[Change, Tally]:
@@ -158,83 +156,91 @@ def _kernel(plan: Plan) -> Callable[..., None]:
 
     @inlined
     def run_rule(cells: Any, row: Row) -> None:
-        for lane in range(LANES):
+        for lane in range(_PACK):
             _check(cells, lane)
             change, tally = advance_lane(cells, lane, row)
-            _put_three(cells, _TALLY, lane, tally[:3])
-            cells[_TALLY + 3, lane] = tally.memory
+            _put_three(cells, _TALLY + 1, lane, tally[1:4])
             if automatic:
+                cells[_TALLY, lane], cells[_TALLY + 7, lane] = tally.steps, tally.x_x_sum
                 _put_three(cells, _TALLY + 4, lane, tally[4:7])
-                cells[_TALLY + 7, lane] = tally.x_x_sum
-            _put_three(cells, _CHANGE, lane, change[:3])
-            cells[_CHANGE + 3, lane] = change.h_shrink
-            _put_three(cells, _CHANGE + 5, lane, change.w)
-            _put_three(cells, _CHANGE + 8, lane, change.h)
+            if traced:
+                _put_three(cells, _CHANGE, lane, (change.z_decay, change.z_gain, change.y_decay if hybrid else 0.0))
+            _put(cells, _CHANGE + 3, lane, change.h_shrink)
+            _put_three(cells, _CHANGE + 4, lane, change.w)
+            _put_three(cells, _CHANGE + 7, lane, change.h)
 
     @inlined
-    def sweep(table: Any, cells: Any, lane: int, arrays: Any, done: Any, t: int, row: Row) -> None:
-        """Apply row `done`'s change, if there is one, and take row t's dot products."""
-        zero, (features, next_features), discount = zeros(table, _PACK), arrays, continuation(row)
+    def sweep(table: Any, cells: Any, done: Any, pair: Any, row: Row) -> None:
+        """Apply the change for the pair of features that is `done`, if any, and take the next pair's dot products."""
+        zero, discount = zeros(table, _PACK), continuation(row)
         # This is compiled away, once it has shown which coefficients the rule never sets.
-        like = advance_lane(cells, lane, row)[0]
-        w, h = (
-            _three_packs(cells, _CHANGE + 5, lane, zero, like.w),
-            _three_packs(cells, _CHANGE + 8, lane, zero, like.h),
-        )
-        shrink = _pack_of(cells, _CHANGE + 3, lane, zero, like.h_shrink)
-        change = Change(*_three_packs(cells, _CHANGE, lane, zero, like[:3]), shrink, 0.0, Move(*w), Move(*h))
+        like = advance_lane(cells, 0, row)[0]
+        w, h = _three_packs(cells, _CHANGE + 4, zero, like.w), _three_packs(cells, _CHANGE + 7, zero, like.h)
+        shrink = _pack_of(cells, _CHANGE + 3, zero, like.h_shrink)
+        change = Change(*_three_packs(cells, _CHANGE, zero, like[:3]), shrink, 0.0, Move(*w), Move(*h))
         sums = Dots(zero, zero, zero, zero, zero, zero, zero, 0.0, 0.0)
         for i in range(len(table)):
-            if done is None:
-                vectors = read(table, i, zero)
-            else:
-                vectors = apply(table, i, zero, change, features[done, i], next_features[done, i])
-            sums = accumulate(sums, vectors, features[t, i], next_features[t, i], discount)
-        _store_three(cells, _DOTS, lane, (sums.w_x, sums.w_change, sums.h_x if secondary else zero))
-        if traced and (secondary or needs_norms):
-            with_traces = (
-                sums.h_z if secondary else zero,
-                sums.h_y if hybrid else zero,
-                sums.z_x if needs_norms else zero,
-            )
-            _store_three(cells, _DOTS + 3, lane, with_traces)
+            vectors = read(table, i, zero) if done is None else apply(table, i, zero, change, done[0][i], done[1][i])
+            sums = accumulate(sums, vectors, pair[0][i], pair[1][i], discount)
+        store(cells, (_DOTS, 0), sums.w_x)
+        store(cells, (_DOTS + 1, 0), sums.w_change)
+        if secondary:
+            store(cells, (_DOTS + 2, 0), sums.h_x)
+        if secondary and traced:
+            store(cells, (_DOTS + 3, 0), sums.h_z)
+        if hybrid:
+            store(cells, (_DOTS + 4, 0), sums.h_y)
+        if needs_norms and traced:
+            store(cells, (_DOTS + 5, 0), sums.z_x)
+            store(cells, (_DOTS + 6, 0), sums.z_z)
         if needs_norms:
-            _store_three(cells, _DOTS + 6, lane, (sums.z_z, zero + sums.x_x, zero + sums.change_change))
+            store(cells, (_DOTS + 7, 0), zero + sums.x_x)
+            store(cells, (_DOTS + 8, 0), zero + sums.change_change)
 
     def learn(
-        tables: Any,
-        cells: Any,
-        sums: Any,
-        error_form: Any,
-        counts: Any,
-        due: Any,
+        all_tables: Any,
+        all_cells: Any,
+        all_sums: Any,
+        form: Any,
+        turned: bool,
+        timing: Any,
+        times: Any,
+        order: Any,
+        cut_off: bool,
         rows: Any,
         features: Any,
         next_features: Any,
     ) -> None:
-        assert cells.shape[1] == LANES  # Shows the compiler that rows of cells don't overlap.
-        arrays, last, (measured, measurements) = (features, next_features), len(features) - 1, counts
-        for part in range(LANES // _PACK):
-            sweep(tables[part], cells, part * _PACK, arrays, None, 0, read_row(rows, 0))
-        for t in range(last + 1):
-            while measured < min(due[t], measurements):
-                for part in range(LANES // _PACK):
-                    _add_error(tables[part], error_form, sums, measured * len(sums) // measurements, part * _PACK)
-                measured += 1
-            run_rule(cells, read_row(rows, t))
-            ahead = min(t + 1, last)
-            for part in range(LANES // _PACK):
-                sweep(tables[part], cells, part * _PACK, arrays, t, ahead, read_row(rows, ahead))
-        for lane in range(LANES):
-            _check(cells, lane)
+        # These let the compiler work out addresses, and show it that rows of cells don't overlap.
+        assert all_tables.shape[2:] == (vector_count, _PACK)
+        assert all_cells.shape[1:] == (_CELLS, _PACK)
+        last, zero = len(order) - 1, zeros(all_tables, _PACK)
+        for at in range(0, len(all_tables), _PACKS_AT_ONCE):
+            packs = range(at, min(at + _PACKS_AT_ONCE, len(all_tables)))
+            first, period, measurements, measured = timing
+            row, pair = read_row(rows, order[0]), (features[order[0]], next_features[order[0]])
+            for pack in packs:
+                sweep(all_tables[pack], all_cells[pack], None, pair, row)
+            for t in range(last + 1):
+                if t % _STEPS_BETWEEN_LOOKS == 0 and _all_diverged(all_cells[at : at + _PACKS_AT_ONCE]):
+                    break
+                while first + measured * period <= times[t] and measured < measurements:
+                    point = measured * all_sums.shape[1] // measurements
+                    for pack in packs:
+                        error = root_error(all_tables[pack], form, turned, zero)
+                        store(all_sums, (pack, point, 0), load(all_sums, (pack, point, 0), zero) + error)
+                    measured += 1
+                now, done = Row(*row[:4], row.truncated | (cut_off & (t == last)), *row[5:]), pair
+                ahead = order[min(t + 1, last)]
+                row, pair = read_row(rows, ahead), (features[ahead], next_features[ahead])
+                for pack in packs:
+                    run_rule(all_cells[pack], now)
+                    sweep(all_tables[pack], all_cells[pack], done, pair, row)
+            for pack in packs:
+                for lane in range(_PACK):
+                    _check(all_cells[pack], lane)
 
-    real, matrix = numba.float64, read_only(np.float64, 2, "C")
-    state = (
-        real[:, :, :, ::1],
-        real[:, ::1],
-        real[:, ::1],
-        matrix,
-        numba.types.UniTuple(numba.int64, 2),
-        read_only(np.int64),
-    )
-    return variant(learn, (*state, ROWS_TYPE, matrix, matrix), plan.identity)
+    real, flag, matrix = numba.float64, numba.boolean, read_only(np.float64, 2, "C")
+    errors = (real[:, :, ::1], matrix, flag, numba.types.UniTuple(numba.int64, 4))
+    stream = (read_only(np.int64, 1, "C"), read_only(np.uint64, 1, "C"), flag, ROWS_TYPE, matrix, matrix)
+    return variant(learn, (real[:, :, :, ::1], real[:, :, ::1], *errors, *stream), plan.identity)

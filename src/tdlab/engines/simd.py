@@ -4,6 +4,7 @@ Left to itself the compiler guards each short loop with overlap checks and ends 
 which costs more than the arithmetic below a hundred features. LLVM splits a pack to fit any processor.
 """
 
+import math
 import operator
 from typing import Any
 
@@ -22,7 +23,7 @@ _INT32 = ir.IntType(32)
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Floats:
     """Zeros that start on a cache line, so that no pack straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(size + PACK_BYTES, np.uint8)
     start = -memory.ctypes.data % PACK_BYTES
     return np.frombuffer(memory, dtype, size // np.dtype(dtype).itemsize, start).reshape(shape)

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tdlab import checks
 from tdlab.arrays import Flags, Floats, Integers
-from tdlab.engines.lanes import LANES, LanesEngine
+from tdlab.draws import Draws
+from tdlab.engines.gauge import Gauge
+from tdlab.engines.lanes import LanesEngine
+from tdlab.engines.plan import Plan
 from tdlab.errors import DivergenceError, InputError
 from tdlab.learners.incremental import RuleLearner, largest_feature
 from tdlab.learners.lookahead import Lookahead
@@ -20,17 +22,20 @@ class Schedule(NamedTuple):
     """Errors are measured after steps 1, 1 + every, ..., and a curve has their means over equal bins."""
 
     steps: int
-    every: int
-    points: int
+    every: int = 1
+    points: int = 100
 
     @property
     def measurements(self) -> int:
         return -(-self.steps // self.every)
 
     @property
+    def bins(self) -> int:
+        return min(self.points, self.measurements)
+
+    @property
     def bin_edges(self) -> Integers:
-        bins = min(self.points, self.measurements)
-        return -(-np.arange(bins + 1) * self.measurements // bins)
+        return -(np.arange(self.bins + 1) * -self.measurements // self.bins)
 
     @property
     def curve_steps(self) -> Floats:
@@ -47,152 +52,133 @@ class LaneResults:
         mean_error: Over all measurements.
         final_error: Of `weights`.
         curve: Means over equal bins of the measurements.
-        curve_steps: The mean step of each bin.
     """
 
     mean_error: Floats
     final_error: Floats
     diverged: Flags
     curve: Floats
-    curve_steps: Floats
     weights: Floats
 
 
-@dataclass
-class _Group:
+class _Group(NamedTuple):
     """Learners that share a kernel and their rows."""
 
-    places: list[int]
-    engines: list[LanesEngine]
-    lookahead: Lookahead | None
-    learnt: int = 0
-    overflowed: bool = False
+    first: Any
+    plan: Plan
+    places: Integers
+    settings: Floats
 
 
-class Lanes:
-    """Learners that see the same rows.
+class Lineup:
+    """What lanes need to know of some learners, worked out once for any number of runs.
 
     Args:
-        learners: Unfitted, and such that `can_run` holds.
-        error_form: (matrix, target, floor); the mean squared error of w is ‖matrix @ w - target‖² + floor.
-        steps: How many steps the stream will have.
-        every: The error is measured after steps 1, 1 + every, and so on.
-        points: The most points on a learning curve.
+        learners: Unfitted, and such that `admits` holds.
     """
 
-    def __init__(
-        self,
-        learners: Sequence[Any],
-        error_form: tuple[Floats, Floats, float],
-        steps: int,
-        every: int = 1,
-        points: int = 100,
-    ) -> None:
-        self._learners, self._error_form, self._rows = learners, _triangular(*error_form), 0
-        self._schedule = Schedule(
-            checks.count("steps", steps), checks.count("every", every), checks.count("points", points)
-        )
-        self._points = len(self._schedule.curve_steps)
-        self._size = size = len(self._error_form) - 1
-        starts = [np.zeros(size) if each.initial_weights is None else each.initial_weights for each in learners]
-        if any(start.shape != (size,) for start in starts):
-            raise InputError(f"initial_weights must have one weight for each of the {size} features.")
-        self._starts, self._unmeasured = np.array(starts), bool(np.any(starts))
-        alike = defaultdict(list)
-        for place, learner in enumerate(learners):
-            alike[learner.plan(), str(learner.lookahead())].append(place)
-        self._groups = [
-            _Group(places, list(map(self._engine, _blocks(places))), learners[places[0]].lookahead())
-            for places in alike.values()
-        ]
+    def __init__(self, learners: Sequence[Any]) -> None:
+        self._count = len(learners)
+        starts = enumerate(learner.initial_weights for learner in learners)
+        self._own_starts = {place: start for place, start in starts if start is not None}
+        self.groups = []
+        for places in alike(learners):
+            first = learners[places[0]]
+            settings = [(*learners[at].engine_settings(0), *learners[at].engine_step_sizes()) for at in places]
+            self.groups.append(_Group(first, first.plan(), np.array(places), np.array(settings, float)))
 
     @staticmethod
-    def can_run(learner: Any) -> bool:
+    def admits(learner: Any) -> bool:
         return (
             isinstance(learner, RuleLearner)
             and not learner.average
             and not any(map(callable, learner.engine_step_sizes()))
         )
 
-    def learn(self, data: Transitions) -> None:
+    def starts(self, default: Floats) -> Floats:
+        """A row for each learner: its own initial weights, or else these."""
+        starts = np.repeat(default[None], self._count, axis=0)
+        for place, start in self._own_starts.items():
+            if start.shape != default.shape:
+                raise InputError(f"initial_weights must have one weight for each of the {len(default)} features.")
+            starts[place] = start
+        return starts
+
+
+def alike(learners: Sequence[Any]) -> list[list[int]]:
+    """The places of learners that can share a kernel and their rows."""
+    places = defaultdict(list)
+    for place, learner in enumerate(learners):
+        places[type(learner), learner.plan(), str(learner.lookahead())].append(place)
+    return list(places.values())
+
+
+@dataclass
+class _Run:
+    """How far a group has come."""
+
+    engine: LanesEngine
+    lookahead: Lookahead | None
+    learnt: int = 0
+    overflowed: bool = False
+
+
+class Lanes:
+    """One run of learners that see the same rows.
+
+    Args:
+        start: The weights of learners that have no `initial_weights`; zero by default.
+    """
+
+    def __init__(self, lineup: Lineup, gauge: Gauge, schedule: Schedule, start: Floats | None = None) -> None:
+        self._gauge, self._schedule, self._rows = gauge, schedule, 0
+        self._starts = lineup.starts(np.zeros(gauge.size) if start is None else start)
+        self._unmeasured = bool(self._starts.any())
+        self._runs = [(group, _Run(self._engine(group), group.first.lookahead())) for group in lineup.groups]
+
+    def learn(self, draws: Draws) -> None:
         """Take the next rows of the stream."""
-        if data.features.shape[1] != self._size or data.rewards.ndim != 1:
-            raise InputError(f"These rows must have {self._size} features and one reward each.")
-        data.require_finite()
-        for group in self._groups:
-            self._learners[group.places[0]].check(data)
-        for block in data.blocks(self._size):
-            largest = largest_feature(block) if self._unmeasured else 0.0
-            self._unmeasured &= not largest
-            for group in self._groups:
-                for engine, places in zip(group.engines, _blocks(group.places), strict=True) if largest else ():
-                    engine.raise_scale(largest * np.abs(self._starts[places]).max(axis=1))
-                self._learn(group, block)
-            self._rows += len(block)
+        largest = largest_feature(draws.stock) if self._unmeasured else 0.0
+        self._unmeasured &= not largest
+        for group, run in self._runs:
+            group.first.check(draws.stock)
+            if largest:
+                run.engine.raise_scale(largest * np.abs(self._starts[group.places]).max(axis=1))
+            if run.lookahead is None:
+                run.engine.learn(draws, np.arange(self._rows, self._rows + draws.length))
+            else:
+                self._look_ahead(run, run.lookahead, draws.transitions())
+        self._rows += draws.length
 
     def results(self) -> LaneResults:
-        count = len(self._learners)
-        sums, weights, diverged = np.zeros((count, self._points)), np.zeros((count, self._size)), np.zeros(count, bool)
-        measured = np.zeros((count, 1), int)
-        for group in self._groups:
-            for engine, places in zip(group.engines, _blocks(group.places), strict=True):
-                measured[places] = engine.measured
-                sums[places], weights[places] = engine.error_sums, engine.weights
-                diverged[places] = engine.diverged | group.overflowed
-        edges = self._schedule.bin_edges
+        count, edges = len(self._starts), self._schedule.bin_edges
+        sums, weights = np.empty((count, len(edges) - 1)), np.empty_like(self._starts)
+        final, diverged = np.empty(count), np.empty(count, bool)
         with np.errstate(over="ignore", invalid="ignore"):
-            residuals = np.einsum("ld,rd->lr", weights, self._error_form[:, :-1]) - self._error_form[:, -1]
-            final = np.linalg.norm(residuals, axis=1)
-            # An engine measures just before an update, so those after the last update are left.
-            sums += final[:, None] * np.diff(np.maximum(edges, measured))
-        diverged |= ~np.isfinite(final) | ~np.isfinite(sums).all(axis=1)
-        sums[diverged], final[diverged] = np.inf, np.inf
-        return LaneResults(
-            sums.sum(axis=1) / self._schedule.measurements,
-            final,
-            diverged,
-            sums / np.diff(edges),
-            self._schedule.curve_steps,
-            weights,
-        )
+            for (_, _, places, _), run in self._runs:
+                weights[places] = ended = run.engine.weights
+                final[places] = errors = self._gauge.root_errors(ended)
+                # An engine measures just before an update, so those after the last update are left.
+                left = np.maximum(edges, run.engine.measured)
+                sums[places] = run.engine.error_sums + errors[:, None] * (left[1:] - left[:-1])
+                diverged[places] = run.engine.diverged | run.overflowed
+            means = sums.sum(axis=1) / self._schedule.measurements
+            diverged |= ~np.isfinite(final + means)
+        sums[diverged] = means[diverged] = final[diverged] = np.inf
+        return LaneResults(means, final, diverged, sums / (edges[1:] - edges[:-1]), weights)
 
-    def _engine(self, places: list[int]) -> LanesEngine:
-        learners = [self._learners[place] for place in places]
-        settings = [(*each.engine_settings(self._size), *each.engine_step_sizes()) for each in learners]
-        return LanesEngine(
-            learners[0].plan(),
-            settings,
-            self._starts[places],
-            self._error_form,
-            self._schedule.measurements,
-            self._points,
-        )
+    def _engine(self, group: _Group) -> LanesEngine:
+        schedule, rows_per_step = self._schedule, 1 + group.first.paired
+        timing = (rows_per_step, rows_per_step * schedule.every, schedule.measurements)
+        starts = self._starts[group.places]
+        return LanesEngine(group.plan, group.settings, starts, self._gauge, timing, schedule.bins)
 
-    def _learn(self, group: _Group, data: Transitions) -> None:
+    def _look_ahead(self, run: _Run, lookahead: Lookahead, data: Transitions) -> None:
         try:
-            ready = data if group.lookahead is None else group.lookahead.ready(data, self._rows)
+            ready = lookahead.ready(data, self._rows)
         except DivergenceError:
-            group.overflowed, ready = True, None
-        if ready is None:
-            return
-        times: Any = np.arange(group.learnt, group.learnt + len(ready))
-        group.learnt += len(ready)
-        if group.lookahead is not None:
-            times = group.lookahead.arrivals(times, data, self._rows)
-        due = -(times // (1 + self._learners[group.places[0]].paired) // -self._schedule.every)
-        for engine in group.engines:
-            if not engine.diverged.all():
-                engine.learn(ready, due)
-
-
-def _blocks(places: list[int]) -> list[list[int]]:
-    return [places[at : at + LANES] for at in range(0, len(places), LANES)]
-
-
-def _triangular(matrix: Floats, target: Floats, floor: float) -> Floats:
-    """The same error with half the multiplications."""
-    size = matrix.shape[1] + 1
-    rows = np.vstack(
-        [np.column_stack([matrix, target]), np.eye(size)[-1] * max(floor, 0) ** 0.5, np.zeros((size, size))]
-    )
-    return np.ascontiguousarray(np.linalg.qr(rows, mode="r"))
+            run.overflowed, ready = True, None
+        if ready is not None:
+            places = np.arange(run.learnt, run.learnt + len(ready))
+            run.engine.learn(Draws(ready), lookahead.arrivals(places, data, self._rows))
+            run.learnt += len(ready)

@@ -7,8 +7,10 @@ from matplotlib.axes import Axes
 
 from tdlab import tasks
 from tdlab.arrays import Floats
+from tdlab.draws import Draws
+from tdlab.engines.gauge import Gauge
 from tdlab.learners import TD, GradientMC, NStepTD, RuleLearner
-from tdlab.learners.lanes import Lanes
+from tdlab.learners.lanes import Lanes, Lineup, Schedule
 from tdlab.plots.style import BLUE, RED, panels, shades
 from tdlab.reproduce.registry import Progress, reproduction
 from tdlab.reproduce.results import BOOK, INDEPENDENT, Comparison, Reproduction
@@ -113,8 +115,8 @@ def _early_errors(task: Task, error_form: ErrorForm, seed: int) -> Floats:
     """For each n and step size, the mean of the errors at the ends of the first episodes."""
     data = Transitions.concatenate(list(_episodes(task, _EARLY_EPISODES, seed, rows=1024)))
     learners = [NStepTD(step_size, n=n) for n in _LENGTHS for step_size in _STEP_SIZES]
-    lanes = Lanes(learners, error_form, len(data), points=len(data))
-    lanes.learn(data)
+    lanes = Lanes(Lineup(learners), Gauge(*error_form, every=1), Schedule(len(data), points=len(data)))
+    lanes.learn(Draws(data))
     return np.reshape(lanes.results().curve[:, data.terminated].mean(axis=1), (len(_LENGTHS), -1))
 
 

@@ -1,25 +1,26 @@
 """The unit of work: a block of settings, learning from one run."""
 
+import contextlib
 import dataclasses
+import functools
 import itertools
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from tdlab.arrays import Flags, Floats, as_dense
+from tdlab.arrays import Flags, Floats
+from tdlab.draws import Draws
 from tdlab.engines.lanes import LANES
 from tdlab.errors import DivergenceError, InputError
 from tdlab.learners.base import Learner
-from tdlab.learners.lanes import Lanes, Schedule
+from tdlab.learners.lanes import Lanes, Lineup, Schedule, alike
 from tdlab.sweeps.problems import Prediction
-from tdlab.transitions import Transitions
 
-_NUMBERS_PER_CHUNK = 1 << 16
+_NUMBERS_PER_CHUNK = 1 << 18
 _WIDEST_BLOCK = 1024
 _UPDATES_PER_BLOCK = 1 << 25
 _FEWEST_JOBS = 8
@@ -47,51 +48,47 @@ class Block:
     rows: list[int]
     learners: list[Learner[Any]]
     in_lanes: bool
-    _started: dict[bytes, list[Learner[Any]]] = field(default_factory=dict, repr=False)
 
     def score(self, predictions: Sequence[Prediction], seed: int, schedule: Schedule, pulse: Pulse) -> Scores:
         """Errors averaged over the predictions. A learner that diverged on any of them has diverged."""
         errors, diverged = [], []
         for prediction in predictions:
-            learners = self._starting_from(prediction.initial_weights)
             chunks = self._chunks(prediction, seed, schedule, pulse, 1 / len(predictions))
-            scores = (_in_lanes if self.in_lanes else _alone)(learners, prediction, chunks, schedule)
+            if self.in_lanes:
+                scores = _in_lanes(self._lineup, prediction, chunks, schedule)
+            else:
+                scores = _alone(self.learners[0], prediction, chunks, schedule)
             diverged.append(scores.diverged | ~np.isfinite(scores.errors).all(axis=1))
             errors.append(np.where(diverged[-1][:, None], 0.0, scores.errors))
         return Scores(sum(errors[1:], errors[0]) / len(errors), np.logical_or.reduce(diverged))
 
-    def _chunks(
-        self, of: Prediction, seed: int, schedule: Schedule, pulse: Pulse, share: float
-    ) -> Iterator[Transitions]:
+    def _chunks(self, of: Prediction, seed: int, schedule: Schedule, pulse: Pulse, share: float) -> Iterator[Draws]:
         rows, paired = max(256, _NUMBERS_PER_CHUNK // of.feature_count), self.learners[0].paired
         if not self.in_lanes:  # A measurement can be slow, so look at the pulse after each.
             rows = min(rows, 2 * schedule.every)
-        for chunk in of.stream(schedule.steps, seed, rows=rows, paired=paired):
+        for chunk in of.draws(schedule.steps, seed, rows=rows, paired=paired):
             if pulse.stopped:
                 raise CancelledError
             yield chunk
-            pulse.steps += share * len(chunk) / (1 + paired)
+            pulse.steps += share * chunk.length / (1 + paired)
 
-    def _starting_from(self, weights: Floats) -> list[Learner[Any]]:
-        if not weights.any():
-            return self.learners
-        if (learners := self._started.get(weights.tobytes())) is None:
-            learners = [_starting_from(learner, weights) for learner in self.learners]
-            self._started = {weights.tobytes(): learners}
-        return learners
+    @functools.cached_property
+    def _lineup(self) -> Lineup:
+        return Lineup(self.learners)
 
 
 def divide(learners: Sequence[Any], first: Prediction, steps: int, runs: int) -> list[Block]:
     """Blocks wide enough to share the cost of a stream, yet quick, and numerous enough to keep the cores busy."""
     width = min(_WIDEST_BLOCK, _UPDATES_PER_BLOCK // steps, len(learners) * runs // _FEWEST_JOBS)
-    alike, alone, dense = defaultdict(list), [], not sparse.issparse(first.error_form[0])
+    admitted, alone, dense = [], [], not sparse.issparse(first.error_form[0])
     for row, learner in enumerate(learners):
-        if dense and Lanes.can_run(learner):
-            alike[type(learner), learner.plan(), str(learner.lookahead())].append(row)
+        if dense and Lineup.admits(learner):
+            admitted.append(row)
         else:
             alone.append(Block([row], [learner], in_lanes=False))
     blocks = list[Block]()
-    for rows in alike.values():
+    for places in alike([learners[row] for row in admitted]):
+        rows = [admitted[place] for place in places]
         for pack in (rows[at : at + LANES] for at in range(0, len(rows), LANES)):
             last = blocks[-1].learners if blocks else []
             if not last or len(last) + len(pack) > width or last[0].paired != learners[pack[0]].paired:
@@ -102,30 +99,28 @@ def divide(learners: Sequence[Any], first: Prediction, steps: int, runs: int) ->
 
 
 def _starting_from(learner: Learner[Any], weights: Floats) -> Learner[Any]:
-    if learner.initial_weights is not None:
-        return learner
-    try:
-        return dataclasses.replace(learner, initial_weights=weights)
-    except InputError:  # It solves for its weights, and starts nowhere.
-        return learner
+    """A fresh copy."""
+    if learner.initial_weights is None and weights.any():
+        with contextlib.suppress(InputError):  # It solves for its weights, and starts nowhere.
+            return dataclasses.replace(learner, initial_weights=weights)
+    return dataclasses.replace(learner)
 
 
-def _in_lanes(learners: list[Any], of: Prediction, chunks: Iterator[Transitions], schedule: Schedule) -> Scores:
-    matrix, target, floor = of.error_form
-    lanes = Lanes(learners, (as_dense(matrix), target, floor), schedule.steps, schedule.every, schedule.points)
+def _in_lanes(lineup: Lineup, of: Prediction, chunks: Iterator[Draws], schedule: Schedule) -> Scores:
+    lanes = Lanes(lineup, of.gauge(schedule.every), schedule, of.initial_weights)
     for chunk in chunks:
         lanes.learn(chunk)
     found = lanes.results()
-    return Scores(np.column_stack([found.mean_error, of.root_error(found.weights), found.curve]), found.diverged)
+    return Scores(np.column_stack([found.mean_error, found.final_error, found.curve]), found.diverged)
 
 
-def _alone(learners: list[Any], of: Prediction, chunks: Iterator[Transitions], schedule: Schedule) -> Scores:
+def _alone(unfitted: Learner[Any], of: Prediction, chunks: Iterator[Draws], schedule: Schedule) -> Scores:
     """Run a learner that lanes can't hold, stopping it at each measurement."""
-    (unfitted,) = learners
-    learner, edges, rows_per_step = dataclasses.replace(unfitted), schedule.bin_edges, 1 + unfitted.paired
+    learner = _starting_from(unfitted, of.initial_weights)
+    edges, rows_per_step = schedule.bin_edges, 1 + learner.paired
     sums, error, seen = np.zeros(len(edges) - 1), of.root_error(of.initial_weights), 0
     try:
-        for chunk in chunks:
+        for chunk in map(Draws.transitions, chunks):
             steps = len(chunk) // rows_per_step
             cuts = range(-seen % schedule.every + 1, steps, schedule.every)
             for start, stop in itertools.pairwise([0, *cuts, steps]):
@@ -144,6 +139,6 @@ def _alone(learners: list[Any], of: Prediction, chunks: Iterator[Transitions], s
 
 def _current_error(learner: Learner[Any], of: Prediction, otherwise: float) -> float:
     try:
-        return float(of.root_error(learner.weights))
+        return of.root_error(learner.weights)
     except InputError:  # The rows so far determine no least-squares solution.
         return otherwise

@@ -86,7 +86,7 @@ class Checkpoint:
         for run in range(len(self._run_digests), runs):
             seed, parts = run_seed(self._plan.seed, run), list[Any]()
             for prediction in self._plan.problem(seed):
-                rows = next(prediction.stream(_PROBE_STEPS, seed, rows=_PROBE_STEPS))
+                rows = next(prediction.draws(_PROBE_STEPS, seed, rows=_PROBE_STEPS)).transitions()
                 parts += [
                     *prediction.error_form,
                     prediction.initial_weights,

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from tdlab.arrays import Flags, Floats, Integers, Matrix, as_dense, scale_rows
+from tdlab.draws import Draws
 from tdlab.errors import InputError
 from tdlab.solvers.traces import accumulate
 from tdlab.sweeps.digests import digest
@@ -103,7 +104,7 @@ def _rows_of(edges: Integers, parts: Integers) -> Integers:
 
 def _stream(
     data: Transitions, edges: Integers, parts: Integers, steps: int, seed: int, rows: int, paired: bool = False
-) -> Iterator[Transitions]:
+) -> Iterator[Draws]:
     """Passes over the parts, each in a new order."""
     if paired:
         raise InputError("A method that draws two next states needs a Task. Logged rows have only one.")
@@ -112,5 +113,4 @@ def _stream(
         order = _rows_of(edges, random.permutation(parts))[:steps]
         steps -= len(order)
         for at in range(0, len(order), rows):
-            chunk: dict[str, Any] = {name: array[order[at : at + rows]] for name, array in data.arrays().items()}
-            yield Transitions(**chunk)
+            yield Draws(data.picked(order[at : at + rows]))

@@ -2,15 +2,16 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 
-from tdlab.arrays import Floats, Matrix
+from tdlab.arrays import Floats, Matrix, as_dense
+from tdlab.draws import Draws
+from tdlab.engines.gauge import Gauge
 from tdlab.errors import InputError
 from tdlab.tasks import Task
-from tdlab.transitions import Transitions
 
 ErrorForm: TypeAlias = "tuple[Matrix, Floats, float]"
 """(matrix, target, floor), for a mean squared error of ‖matrix @ w - target‖² + floor."""
@@ -19,24 +20,30 @@ TasksOfRun: TypeAlias = Callable[[int], Task | Sequence[Task]]
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """One thing to learn in a run. `stream(steps, seed, rows=..., paired=...)` gives its rows in chunks."""
+    """One thing to learn in a run. `draws(steps, seed, rows=..., paired=...)` gives its rows in chunks."""
 
-    stream: Callable[..., Iterator[Transitions]]
+    draws: Callable[..., Iterator[Draws]]
     error_form: ErrorForm
     initial_weights: Floats
     source: str = ""
     """A digest of logged rows, since a few of them and their error form don't tell one log from another."""
+    _gauges: dict[int, Gauge] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def feature_count(self) -> int:
         return len(self.initial_weights)
 
-    def root_error(self, weights: Floats) -> Any:
-        """Of one vector, or of each row. A matrix product would round a row according to how many there are."""
+    def gauge(self, every: int) -> Gauge:
+        if every not in self._gauges:
+            matrix, target, floor = self.error_form
+            self._gauges[every] = Gauge(as_dense(matrix), target, floor, every)
+        return self._gauges[every]
+
+    def root_error(self, weights: Floats) -> float:
         matrix, target, floor = self.error_form
         with np.errstate(over="ignore", invalid="ignore"):
-            values = np.vecdot(matrix, weights[..., None, :]) if isinstance(matrix, np.ndarray) else matrix @ weights
-            return np.sqrt(np.square(values - target).sum(axis=-1) + floor)
+            values = np.vecdot(matrix, weights) if isinstance(matrix, np.ndarray) else matrix @ weights
+            return float(np.sqrt(np.square(values - target).sum() + floor))
 
 
 Problem: TypeAlias = Callable[[int], list[Prediction]]
@@ -46,7 +53,7 @@ Problem: TypeAlias = Callable[[int], list[Prediction]]
 def of_tasks(tasks_of_run: TasksOfRun, measure: str) -> Problem:
     @functools.lru_cache(maxsize=16)
     def prediction(task: Task) -> Prediction:
-        return Prediction(task.stream, task.error_form(measure), task.initial_weights)
+        return Prediction(task.draws, task.error_form(measure), task.initial_weights)
 
     def predictions(seed: int) -> list[Prediction]:
         made = tasks_of_run(seed)

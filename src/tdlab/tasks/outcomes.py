@@ -41,8 +41,10 @@ class Outcomes(NamedTuple):
     def under(self, policy: Floats) -> "Outcomes":
         """The outcomes that `policy` can meet, with their probabilities given the state alone."""
         weighted = self._replace(probability=self.probability * policy[self.state, self.action])
-        possible = weighted.probability > 0
-        return Outcomes._make(column[possible] for column in weighted)
+        return weighted._only(weighted.probability > 0)
+
+    def leaving(self, states: Flags) -> "Outcomes":
+        return self._only(states[self.state])
 
     def within(self, active: Flags) -> "Outcomes":
         """The same outcomes, where returns stop on leaving the `active` states and are zero outside them."""
@@ -61,3 +63,6 @@ class Outcomes(NamedTuple):
         """The probability-weighted sum of `values` for each state and next state."""
         entries = (self.probability * values, (self.state, self.next_state))
         return sparse.coo_array(entries, shape=(states, states)).toarray()
+
+    def _only(self, kept: Flags) -> "Outcomes":
+        return self if kept.all() else Outcomes._make(column[kept] for column in self)

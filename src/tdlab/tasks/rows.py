@@ -1,45 +1,59 @@
 """Turn the behaviour's outcomes into the rows that a learner sees."""
 
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from tdlab.arrays import Flags, Floats, Integers, Matrix
+from tdlab.draws import Draws
 from tdlab.tasks.outcomes import Outcomes
 from tdlab.transitions import Transitions
 
+_MOST_FEATURES_IN_STOCK = 1 << 20
 
-@dataclass(frozen=True, eq=False)
+
 class RowMaker:
     """The outcomes that the behaviour can meet, and a task's arrays by state."""
 
-    steps: Outcomes
-    features: Matrix
-    target: Floats
-    behavior: Floats
-    active: Flags
+    def __init__(self, steps: Outcomes, features: Matrix, target: Floats, behavior: Floats, active: Flags) -> None:
+        self.steps, self._features, self._active = steps, features, active
+        self._target = target[steps.state, steps.action]
+        self._ratios = self._target / behavior[steps.state, steps.action]
 
     @property
     def numbers_per_row(self) -> float:
-        return 2 * self.features.size / len(self.active) + 10
+        return 2 * self._features.size / len(self._active) + 10
 
-    def rows(self, drawn: Integers, paired: bool = False, cut_off: bool = False) -> Transitions:
-        """The transitions for these entries of `steps`."""
+    def rows(self, drawn: Integers, paired: bool = False, last: bool = False) -> Transitions:
+        """The transitions for these entries of `steps`. The `last` of a run end in a truncation or a termination."""
         steps, states = self.steps, self.steps.state[drawn]
-        target, behavior = (policy[steps.state, steps.action] for policy in (self.target, self.behavior))
-        terminated, truncated = steps.terminated[drawn], np.zeros(len(drawn), dtype=bool)
-        truncated[-1] = cut_off and not terminated[-1]
+        truncated = np.zeros(len(drawn), dtype=bool)
+        truncated[-1] = self._is_cut_off(drawn, last)
         return Transitions(
             self._features_of(states),
             steps.reward[drawn],
             self._features_of(steps.next_state[drawn]),
             discount=steps.discount[drawn],
-            ratios=(target / behavior)[drawn],
-            terminated=terminated,
+            ratios=self._ratios[drawn],
+            terminated=steps.terminated[drawn],
             truncated=truncated,
-            target_probabilities=target[drawn],
-            interest=self.active[states] & (np.arange(len(drawn)) % 2 == 1) if paired else self.active[states],
+            target_probabilities=self._target[drawn],
+            interest=self._active[states] & (np.arange(len(drawn)) % 2 == 1) if paired else self._active[states],
         )
 
+    def is_worth_stocking(self, steps: int) -> bool:
+        return len(self._ratios) <= min(steps, _MOST_FEATURES_IN_STOCK // self._features.shape[1])
+
+    def draws(self, drawn: Integers, last: bool) -> Draws:
+        """The same rows, from a stock of every outcome."""
+        return Draws(self._stock, drawn, self._is_cut_off(drawn, last))
+
+    @cached_property
+    def _stock(self) -> Transitions:
+        return self.rows(np.arange(len(self._ratios)))
+
+    def _is_cut_off(self, drawn: Integers, last: bool) -> bool:
+        return last and not self.steps.terminated[drawn[-1]]
+
     def _features_of(self, states: Integers) -> Matrix:
-        return self.features.take(states, axis=0) if isinstance(self.features, np.ndarray) else self.features[states]
+        return self._features.take(states, axis=0) if isinstance(self._features, np.ndarray) else self._features[states]

@@ -1,15 +1,17 @@
 """A prediction problem small enough to solve exactly."""
 
+import itertools
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
 from tdlab import checks
-from tdlab.arrays import Flags, Floats, as_sparse
+from tdlab.arrays import Flags, Floats, Integers, as_sparse
+from tdlab.draws import Draws
 from tdlab.errors import InputError
 from tdlab.files import PathLike
 from tdlab.tasks import chains, dynamics, inputs, measures, methods, storage, toy_text
@@ -20,6 +22,9 @@ from tdlab.tasks.model import Matrices, Model, defined
 from tdlab.tasks.outcomes import Outcomes, PossibleSteps
 from tdlab.tasks.rows import RowMaker
 from tdlab.transitions import Transitions
+
+if TYPE_CHECKING:
+    from tdlab.tasks.sampling import Sampler
 
 _NUMBERS_PER_CHUNK = 1 << 19
 
@@ -304,19 +309,17 @@ class Task:
         self, steps: int, seed: int = 0, rows: int | None = None, *, paired: bool = False
     ) -> Iterator[Transitions]:
         """The rows of `sample`, so many at a time (a few megabytes, by default). A pair is never split."""
-        from tdlab.tasks import sampling  # Loads Numba, which nothing else here needs.
+        return (self._row_maker.rows(drawn, paired, last) for drawn, last in self._run(steps, seed, rows, paired))
 
-        steps, seed = checks.count("steps", steps), checks.count("seed", seed, 0)
-        maker = self._row_maker
-        rows = int(_NUMBERS_PER_CHUNK / maker.numbers_per_row) if rows is None else checks.count("rows", rows)
-        chunk = max(1, rows // (1 + paired))
-        chunks = sampling.draw(self._chain.steps, self.start, steps, seed, chunk, paired)
-        last = (steps - 1) // chunk
-        return (maker.rows(drawn, paired, cut_off=number == last) for number, drawn in enumerate(chunks))
+    def draws(self, steps: int, seed: int = 0, rows: int | None = None, *, paired: bool = False) -> Iterator[Draws]:
+        """The chunks of `stream` as sweeps take them: with a row that recurs named, and not copied."""
+        if paired or not self._row_maker.is_worth_stocking(checks.count("steps", steps)):
+            return map(Draws, self.stream(steps, seed, rows, paired=paired))
+        return itertools.starmap(self._row_maker.draws, self._run(steps, seed, rows, paired))
 
     def outcomes(self) -> PossibleSteps:
         """Every step that the behaviour takes in the long run, once each, and how often it does."""
-        steps = self._chain.steps
+        steps = self._row_maker.steps
         frequencies = self._model.distribution[steps.state] * steps.probability
         kept = np.flatnonzero(frequencies)
         return PossibleSteps(self._row_maker.rows(kept), frequencies[kept], steps.state[kept], steps.next_state[kept])
@@ -357,10 +360,22 @@ class Task:
     def _whitened_update(self, weights: ArrayLike, trace_decay: float) -> Floats:
         return self._model.whitened.traces(trace_decay) @ self._model.bellman_residuals(self._weights(weights))
 
+    def _run(self, steps: int, seed: int, rows: int | None, paired: bool) -> Iterator[tuple[Integers, bool]]:
+        steps, seed = checks.count("steps", steps), checks.count("seed", seed, 0)
+        rows = int(_NUMBERS_PER_CHUNK / self._row_maker.numbers_per_row) if rows is None else checks.count("rows", rows)
+        return self._sampler.run(steps, seed, max(1, rows // (1 + paired)), paired)
+
+    @cached_property
+    def _sampler(self) -> "Sampler":
+        from tdlab.tasks.sampling import Sampler  # Loads Numba, which nothing else here needs.
+
+        return Sampler(self._row_maker.steps, self.start)
+
     @cached_property
     def _row_maker(self) -> RowMaker:
         features = as_sparse(self.features) if self._sparse else self.features
-        return RowMaker(self._chain.steps, features, self.target, self.behavior, self.active)
+        steps = self._chain.steps.leaving(self._chain.reachable)
+        return RowMaker(steps, features, self.target, self.behavior, self.active)
 
     @cached_property
     def _model(self) -> Model:

@@ -1,0 +1,27 @@
+"""Rows of a stream, named by their places in a stock of rows, so that one that recurs is never copied."""
+
+from typing import NamedTuple
+
+from tdlab.arrays import Integers
+from tdlab.transitions import Transitions
+
+
+class Draws(NamedTuple):
+    """Some rows of a stream.
+
+    Attributes:
+        order: The place of each row in `stock`. None stands for all of it, as it is.
+        cut_off: Whether the last row is truncated, whatever the stock says of it.
+    """
+
+    stock: Transitions
+    order: Integers | None = None
+    cut_off: bool = False
+
+    @property
+    def length(self) -> int:
+        return len(self.stock if self.order is None else self.order)
+
+    def transitions(self) -> Transitions:
+        rows = self.stock if self.order is None else self.stock.picked(self.order)
+        return rows.cut_off() if self.cut_off else rows
