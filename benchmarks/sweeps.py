@@ -33,8 +33,8 @@ def task_with(feature_count, basis=None):
 def jax_sweep(task, sizes, decays, settings_axis, measure):
     """TDC(λ), vmapped over the settings inside a scan over steps. Each core draws and learns whole runs.
 
-    With one λ, all settings share a trace. The "axes" measure borrows tdlab's own method: it learns in the basis of
-    the error's principal axes, where the error costs O(d).
+    The steps come from tdlab's sampler, and with one λ all settings share a trace. The "axes" measure also borrows
+    tdlab's change of basis, in which the error costs O(d).
     """
     matrix, target, floor = task.error_form()
     if measure == "axes":
@@ -55,20 +55,23 @@ def jax_sweep(task, sizes, decays, settings_axis, measure):
     axes = (settings_axis, settings_axis, None if shared else settings_axis, 0)
     update_all = jax.vmap(update, (*axes, 0, None if shared else 0, None), axes)
 
+    stock = next(task.draws(STEPS)).stock
+    columns = list(map(jnp.asarray, (stock.features, stock.rewards, stock.next_features, stock.discount, stock.ratios)))
+
     @functools.partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
-    def learn(rows):
+    def learn(order):
+        last = jnp.arange(len(order)) == len(order) - 1
+        rows = (*(column[order] for column in columns), last)
         zeros = jnp.moveaxis(jnp.zeros((len(alphas), matrix.shape[1])), 0, settings_axis)
         start = (zeros, zeros, jnp.zeros(matrix.shape[1]) if shared else zeros, jnp.zeros(len(alphas)))
         return jax.lax.scan(lambda state, row: (update_all(*state, alphas, decays, row), None), start, rows)[0][-1]
 
-    def run(steps, number):
-        data = task.sample(steps, run_seed(0, number))
-        rows = (data.features, data.rewards, data.next_features, data.discount, data.ratios, data.truncated)
-        return np.asarray(learn(rows)) / steps
+    def run(number):
+        return np.asarray(learn(next(task.draws(STEPS, run_seed(0, number), rows=STEPS)).order)) / STEPS
 
-    def sweep(steps, runs):
+    def sweep(runs):
         with ThreadPoolExecutor(CORES) as pool:
-            return np.mean(list(pool.map(functools.partial(run, steps), range(runs))), axis=0)
+            return np.mean(list(pool.map(run, range(runs))), axis=0)
 
     return sweep
 
@@ -81,8 +84,8 @@ def compare(feature_count, decay_count):
 
     def quickest(*measures):
         layouts = [jax_sweep(task, sizes, decays, *layout) for layout in itertools.product((0, 1), measures)]
-        trials = best_times(*(functools.partial(sweep, 2000, CORES) for sweep in layouts), repeats=3)
-        theirs = functools.partial(layouts[np.argmin(trials)], STEPS, runs)
+        trials = best_times(*(functools.partial(sweep, CORES) for sweep in layouts), repeats=3)
+        theirs = functools.partial(layouts[np.argmin(trials)], runs)
         np.testing.assert_allclose(ours()["mean_error"], theirs(), rtol=1e-10)
         return theirs
 

@@ -31,16 +31,16 @@ def in_lanes(learners, data=DATA, edges=(0, 2, 50, 52, None), **schedule):
     return lanes.results()
 
 
-def assert_like_dense(learners, data=DATA):
-    results, rows = in_lanes(learners, data, every=7, points=6), len(data) // STEPS
+def assert_like_dense(learners, data=DATA, every=4):
+    results, rows = in_lanes(learners, data, every=every, points=6), len(data) // STEPS
     for place, learner in enumerate(learners):
-        edges = [0, *range(rows, len(data) + 1, 7 * rows)]
+        edges = [0, *range(rows, len(data) + 1, every * rows)]
         errors = [root_error(learner.partial_fit(data[a:b]).weights) for a, b in pairwise(edges)]
-        assert_allclose(results.curve[place], np.reshape(errors, (6, 3)).mean(axis=1), rtol=0, atol=1e-10)
+        assert_allclose(results.curve[place], np.reshape(errors, (6, -1)).mean(axis=1), rtol=0, atol=1e-10)
         assert_allclose(results.mean_error[place], np.mean(errors), rtol=0, atol=1e-10)
         assert_allclose(results.weights[place], learner.fit(data).weights, rtol=0, atol=1e-10)
         assert_allclose(results.final_error[place], root_error(learner.weights), rtol=0, atol=1e-10)
-    assert_allclose(Schedule(STEPS, 7, 6).curve_steps, np.arange(1, STEPS + 1, 7).reshape(6, 3).mean(axis=1))
+    assert_allclose(Schedule(STEPS, every, 6).curve_steps, np.arange(1, STEPS + 1, every).reshape(6, -1).mean(axis=1))
     assert not results.diverged.any()
 
 
@@ -60,8 +60,48 @@ def test_lanes_match_dense(make):
     assert_like_dense([make(0.002 + share / 20, share) for share in np.linspace(0.05, 1, 35)])
 
 
+@pytest.mark.parametrize("method", [td.HTD, td.ProximalGTD2, td.ETD])
+def test_lanes_that_share_traces_match_dense(method):
+    grid = [(size, decay) for size in np.linspace(0.002, 0.03, 31) for decay in (0.9, 0.3, 0.6)]
+    learners = [method(*[size] * (1 + method.rule.secondary), trace_decay=decay) for size, decay in grid]
+    assert Lineup(learners).groups[0].packing.shared
+    assert_like_dense(learners)
+
+
+def test_rare_measurements_need_no_change_of_basis():
+    assert not Gauge(*FORM, every=7).turned
+    assert_like_dense([td.TD(size, initial_weights=np.arange(FEATURES) / 9) for size in (0.01, 0.03)], every=7)
+
+
+@pytest.mark.parametrize("every", [1, 7])
+@pytest.mark.parametrize("shape", [(1, 1), (2, 9), (9, 9), (30, 17)])
+def test_a_gauge_gives_the_error_of_any_form(shape, every):
+    rng = np.random.default_rng(shape)
+    matrix, target = rng.normal(size=shape) * np.geomspace(1e-3, 1e3, shape[1]), rng.normal(size=shape[0])
+    starts, rows = rng.normal(size=(3, shape[1])), rng.normal(size=(21, shape[1]))
+    still = Lineup([td.TD(0.0, initial_weights=start) for start in starts])
+    lanes = Lanes(still, Gauge(matrix, target, 0.5, every), Schedule(20, every))
+    lanes.learn(Draws(td.Transitions(rows[:-1], np.ones(20), rows[1:], 0.9)))
+    errors = np.sqrt(np.sum((starts @ matrix.T - target) ** 2, axis=1) + 0.5)
+    assert_allclose(lanes.results().curve.T / errors, 1, rtol=1e-12)
+    assert_allclose(lanes.results().weights, starts, rtol=0, atol=1e-13)
+
+
+@pytest.mark.parametrize("episodic", [False, True])
+def test_draws_from_a_stock_teach_what_the_sample_does(episodic):
+    task, steps = small_task(0, episodic=episodic), 2500
+    learners = [td.HTD(0.01, 0.02, trace_decay=0.5), td.NStepTD(0.01, n=2)]
+    lanes = Lanes(Lineup(learners), Gauge(*task.error_form(), every=1), Schedule(steps))
+    for draws in task.draws(steps, seed=1, rows=2000):
+        assert len(draws.stock) < draws.length
+        lanes.learn(draws)
+    expected = [learner.fit(task.sample(steps, seed=1)).weights for learner in learners]
+    assert_allclose(lanes.results().weights, expected, rtol=0, atol=1e-10)
+
+
 def test_true_online_td():
-    learners = [td.TrueOnlineTD(0.1, trace_decay=decay) for decay in (0.5, 1)]
+    """Its trace depends on the step size, so lanes can't share it."""
+    learners = [td.TrueOnlineTD(size, trace_decay=0.5) for size in (0.05, 0.1)]
     assert_like_dense(learners, as_transitions(ROWS | {"ratios": None}))
 
 

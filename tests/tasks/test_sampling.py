@@ -66,9 +66,21 @@ def test_the_seed_alone_decides_the_run(problem):
 @pytest.mark.parametrize("rows", [1, 7, 100, None])
 def test_a_stream_is_the_sample_in_chunks(problem, rows, paired):
     task = td.Task(**problem)
-    joined = td.Transitions.concatenate(list(task.stream(100, seed=2, rows=rows, paired=paired)))
-    for name, array in task.sample(100, seed=2, paired=paired).arrays().items():
-        assert_array_equal(getattr(joined, name), array)
+    drawn = [each.transitions() for each in task.draws(100, seed=2, rows=rows, paired=paired)]
+    for joined in map(td.Transitions.concatenate, (list(task.stream(100, seed=2, rows=rows, paired=paired)), drawn)):
+        for name, array in task.sample(100, seed=2, paired=paired).arrays().items():
+            assert_array_equal(getattr(joined, name), array)
+
+
+def test_each_step_inverts_the_distribution_function():
+    """The odds are so uneven that many outcomes share a cell of the guide table."""
+    rng, states = np.random.default_rng(0), 40
+    moves = rng.dirichlet(np.full(states, 0.2), (states, 1))
+    task = td.Task(moves, np.zeros((states, 1)), np.arange(states)[:, None], [1.0], [1.0], 0.9)
+    data, uniforms = task.sample(5000, seed=3), np.random.default_rng(3).random((5000, 2))
+    assert data.features[0, 0] == int(uniforms[0, 0] * states)
+    below = moves[data.features[:, 0].astype(int), 0].cumsum(axis=1) <= uniforms[:, 1:]
+    assert_array_equal(data.next_features[:, 0], below.sum(axis=1))
 
 
 def test_a_stream_is_drawn_only_as_it_is_read():

@@ -109,7 +109,8 @@ def _row_loop(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., bool]:
             vectors = apply(table, pack, zero, done[1], *_pair(arrays, (done[0], start), zero, count))
         prefetch(arrays[0], (t, start + ahead))
         prefetch(arrays[1], (t, start + ahead))
-        return accumulate(sums, vectors, *_pair(arrays, (t, start), zero, count), discount)
+        x, next_x = _pair(arrays, (t, start), zero, count)
+        return accumulate(sums, vectors, x, discount * next_x - x)
 
     @inlined
     def sweep(table: Any, arrays: Any, rows: Any, done: Any, t: int) -> Dots:

@@ -10,12 +10,12 @@ import numpy as np
 
 from tdlab.arrays import Floats, as_dense
 from tdlab.compiling import inlined, kernel
-from tdlab.engines.simd import load, square_root, store, zeros
+from tdlab.engines.simd import load, store, zeros
 from tdlab.errors import InputError
 from tdlab.transitions import Transitions
 
-# Turning a row costs 2d² multiplications, which pays only if it is measured about this often.
-_RAREST_MEASUREMENTS_TURNED = 8
+# Turning a row costs 2d² multiplications, which pays only if the error is measured about this often.
+_RAREST_MEASUREMENTS_TURNED = 4
 _COLUMNS_AT_ONCE = 8
 
 
@@ -24,35 +24,35 @@ class Gauge:
 
     Attributes:
         turned: Whether lanes learn in the basis of its principal axes.
-        form: If so, rows of (σ, c) for an error of ‖σw - c‖, the last with σ = 0. If not, an upper triangle R for an
-            error of ‖R @ (w, -1)‖, with three rows of zeros before its last.
+        form: If so, a row (σ, c) for each axis, for a squared error of ‖σw - c‖² + floor. If not, an upper triangle R
+            for ‖R @ (w, -1)‖² + floor, and then three rows of zeros.
+        floor: The least squared error of any weights, or less.
     """
 
     def __init__(self, matrix: Floats, target: Floats, floor: float, every: int) -> None:
         self.size = size = matrix.shape[1]
-        self.turned = every < _RAREST_MEASUREMENTS_TURNED
-        padding = np.zeros((size + 1, size + 1))
-        padding[-1, -1] = max(floor, 0) ** 0.5
-        triangle: Any = np.linalg.qr(np.vstack([np.column_stack([matrix, target]), padding]), mode="r")
-        self._triangle = triangle
+        self.turned = every <= _RAREST_MEASUREMENTS_TURNED
+        whole: Any = np.linalg.qr(np.pad(np.column_stack([matrix, target]), ((0, size + 1), (0, 0))), mode="r")
+        self._triangle = triangle = np.ascontiguousarray(whole[:-1])
+        self.floor = float(max(floor, 0) + whole[-1, -1] ** 2)
         self._latest: tuple[Any, ...] = (None,)
         if self.turned:
-            left, lengths, self._axes = np.linalg.svd(triangle[:-1, :-1])
-            ends = np.append(np.vecdot(left.T, triangle[:-1, -1]), triangle[-1, -1])
-            self.form = np.column_stack([np.append(lengths, 0), ends])
+            left, lengths, self._axes = np.linalg.svd(triangle[:, :-1])
+            self.form = np.column_stack([lengths, np.vecdot(left.T, triangle[:, -1])])
             self._basis = np.zeros((size, size + -size % _COLUMNS_AT_ONCE))
             self._basis[:, :size] = self._axes.T
         else:
-            self.form = np.ascontiguousarray(np.insert(triangle, [-1] * 3, 0.0, axis=0))
+            self.form = np.pad(triangle, ((0, 3), (0, 0)))
 
     def features(self, data: Transitions) -> tuple[Floats, ...]:
-        """x and x' as lanes take them, perhaps with spare columns. A stock that comes again is not worked on again."""
+        """x, x' and γ'x' - x as lanes take them, perhaps with spare columns. Those of the latest rows are kept."""
         latest = self._latest
         if latest[0] is not data:
             if data.features.shape[1] != self.size or data.rewards.ndim != 1:
                 raise InputError(f"These rows must have {self.size} features and one reward each.")
             data.require_finite()
-            self._latest = latest = data, *(self.turn(as_dense(x)) for x in (data.features, data.next_features))
+            x, next_x = (self.turn(as_dense(each)) for each in (data.features, data.next_features))
+            self._latest = latest = data, x, next_x, data.continuation[:, None] * next_x - x
         return latest[1:]
 
     def turn(self, vectors: Floats) -> Floats:
@@ -69,7 +69,7 @@ class Gauge:
     def root_errors(self, weights: Floats) -> Any:
         """Of each row of weights, in the features' own basis."""
         gaps = np.vecdot(self._triangle[:, :-1], weights[:, None]) - self._triangle[:, -1]
-        return np.sqrt(np.vecdot(gaps, gaps))
+        return np.sqrt(np.vecdot(gaps, gaps) + self.floor)
 
 
 @kernel
@@ -85,21 +85,25 @@ def _multiply(vectors: Floats, basis: Floats, product: Floats) -> None:
 
 
 @inlined
-def root_error(table: Any, form: Any, turned: bool, zero: Any) -> Any:
-    """Of a pack of lanes, whose weights are `table[:, 0]`."""
-    size = len(table)
-    squares = zero + form[-1, -1] ** 2
-    if turned:
-        for i in range(size):
-            gap = form[i, 0] * load(table, (i, 0, 0), zero) - form[i, 1]
-            squares = squares + gap * gap
-        return square_root(squares)
-    # Four rows at a time, so that each load of w serves four sums that don't wait on one another.
+def plus_axis(squares: Any, form: Any, axis: int, w: Any) -> Any:
+    """Add one principal axis's part of the squared error."""
+    gap = form[axis, 0] * w - form[axis, 1]
+    return squares + gap * gap
+
+
+@inlined
+def unturned_squares(table: Any, form: Any, zero: Any) -> Any:
+    """The squared error above the floor, of a pack of lanes whose weights are `table[:, 0]`.
+
+    Four rows go at a time, so that each load of w serves four sums that don't wait on one another.
+    """
+    squares, size = zero, len(table)
     for row in range(0, size, 4):
-        by = form[row : row + 4, size]
-        a, b, c, d = zero - by[0], zero - by[1], zero - by[2], zero - by[3]
+        a, b = zero - form[row, size], zero - form[row + 1, size]
+        c, d = zero - form[row + 2, size], zero - form[row + 3, size]
         for column in range(row, size):
-            w, by = load(table, (column, 0, 0), zero), form[row : row + 4, column]
-            a, b, c, d = a + by[0] * w, b + by[1] * w, c + by[2] * w, d + by[3] * w
+            w = load(table, (column, 0, 0), zero)
+            a, b = a + form[row, column] * w, b + form[row + 1, column] * w
+            c, d = c + form[row + 2, column] * w, d + form[row + 3, column] * w
         squares = squares + (a * a + b * b) + (c * c + d * d)
-    return square_root(squares)
+    return squares

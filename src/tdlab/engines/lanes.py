@@ -2,7 +2,7 @@
 
 A step has two stages. The rule runs in a plain loop over a pack of lanes, which the compiler vectorises; then one
 pass over the features applies every lane's change and takes its next dot products. The stages meet in a table of
-cells, which with the vectors stays in the first-level cache. Two packs take turns, so that the processor has work
+cells, which with the vectors stays in the first-level cache. A few packs take turns, so that the processor has work
 while one waits for its rule. No lane reads another, so one that diverges harms none.
 """
 
@@ -18,56 +18,59 @@ from tdlab.arrays import Flags, Floats, Integers
 from tdlab.compiling import inlined, read_only, variant
 from tdlab.draws import Draws
 from tdlab.engines import simd
-from tdlab.engines.gauge import Gauge, root_error
+from tdlab.engines.gauge import Gauge, plus_axis, unturned_squares
+from tdlab.engines.packing import PACK, Packing
 from tdlab.engines.plan import ROWS_TYPE, SCALE, Change, Plan, Row, Settings, Tally, read_row, rows_of
-from tdlab.engines.scalars import continuation, is_sound, scalar_step
-from tdlab.engines.simd import aligned_zeros, is_absent, load, store, zeros
+from tdlab.engines.scalars import is_sound, scalar_step
+from tdlab.engines.simd import aligned_zeros, is_absent, load, square_root, store, zeros
 from tdlab.engines.vectors import accumulate, pack_steps
 from tdlab.rules import Dots, Move
 
-_PACK, _PACKS_AT_ONCE = 16, 2
-LANES = _PACK * _PACKS_AT_ONCE
+LANES = 2 * PACK
+"""The fewest learners that keep the processor busy."""
+_PACKS_AT_ONCE = 4
 _STEPS_BETWEEN_LOOKS = 1024
-# The first row of each group of cells: settings and the two step sizes, a tally, dot products, a change, and a flag.
-_TALLY, _DOTS, _CHANGE, _DIVERGED, _CELLS = itertools.accumulate([6, len(Tally._fields), len(Dots._fields), 10, 1])
+# The first row of each group of cells: settings and the two step sizes, a tally, dot products, a change, and so on.
+_GROUP_SIZES = (len(Settings._fields) + 2, len(Tally._fields), len(Dots._fields), 10, 1, 1)
+_TALLY, _DOTS, _CHANGE, _SQUARES, _DIVERGED, _CELLS = itertools.accumulate(_GROUP_SIZES)
 
 
 class LanesEngine:
-    """Learners that share a plan.
+    """One run of learners that share a plan.
 
     Args:
-        settings: A row for each learner: its `Settings` (for any feature count), and then its two step sizes.
         weights: (learners, d), to start from.
         timing: (first, period, count): the error is measured `count` times, after rows first, first + period, ...
         points: The number of bins in which measurements are summed.
     """
 
     def __init__(
-        self, plan: Plan, settings: Floats, weights: Floats, gauge: Gauge, timing: tuple[int, int, int], points: int
+        self, packing: Packing, weights: Floats, gauge: Gauge, timing: tuple[int, int, int], points: int
     ) -> None:
-        self._plan, self._count, self._gauge, self._timing, self.measured = plan, len(weights), gauge, timing, 0
-        packs = -(-self._count // _PACK)
-        self._learner_in = np.arange(packs * _PACK).reshape(packs, _PACK).clip(max=self._count - 1)
-        self._cells = aligned_zeros((packs, _CELLS, _PACK), np.float64)
-        self._cells[:, :_TALLY] = settings[self._learner_in].mT
+        self._packing, self._gauge, self._timing, self.measured = packing, gauge, timing, 0
+        packs = len(packing.learner_in)
+        self._cells = aligned_zeros((packs, _CELLS, PACK), np.float64)
+        self._cells[:, :_TALLY] = packing.settings
         self._cells[:, Settings._fields.index("feature_count")] = gauge.size
-        self._tables = aligned_zeros((packs, gauge.size, len(plan.vectors), _PACK), np.float64)
+        self._tables = aligned_zeros((packs, gauge.size, len(packing.plan.vectors), PACK), np.float64)
         if weights.any():
-            self._tables[:, :, 0] = gauge.turn(weights)[self._learner_in, : gauge.size].mT
-        self._sums = aligned_zeros((packs, points, _PACK), np.float64)
+            self._tables[:, :, 0] = gauge.turn(weights)[packing.learner_in, : gauge.size].mT
+        self._sums = aligned_zeros((packs, points, PACK), np.float64)
 
     def learn(self, draws: Draws, times: Integers) -> None:
         """`times` is how many rows of the stream came before the one at which each of these is learnt."""
         stock, order = draws.stock, np.arange(draws.length) if draws.order is None else draws.order
         rows = rows_of(stock, stock.rewards, stock.rewards)  # Each lane has step sizes of its own, in place of these.
-        errors = (self._sums, self._gauge.form, self._gauge.turned, (*self._timing, self.measured))
-        stream = (times, order.view(np.uint64), draws.cut_off, rows, *self._gauge.features(stock))
-        _kernel(self._plan)(self._tables, self._cells, *errors, *stream)
+        stream = (times, order.view(np.uint64), draws.cut_off, rows, self._gauge.features(stock))
+        errors = (self._sums, self._gauge.form, self._gauge.floor, (*self._timing, self.measured))
+        _kernel(self._packing.plan, self._packing.shared, self._gauge.turned)(
+            self._tables, self._cells, *errors, stream
+        )
         first, period, measurements = self._timing
         self.measured = min((int(times[-1]) - first) // period + 1, measurements)
 
     def raise_scale(self, scales: Floats) -> None:
-        self._cells[:, _TALLY + SCALE] = np.maximum(self._cells[:, _TALLY + SCALE], scales[self._learner_in])
+        self._cells[:, _TALLY + SCALE] = self._cells[:, _TALLY + SCALE].clip(scales[self._packing.learner_in])
 
     @property
     def weights(self) -> Floats:
@@ -75,14 +78,14 @@ class LanesEngine:
 
     @property
     def diverged(self) -> Flags:
-        return self._cells[:, _DIVERGED].ravel()[: self._count] > 0
+        return self._cells[:, _DIVERGED].ravel()[self._packing.lane_of] > 0
 
     @property
     def error_sums(self) -> Floats:
         return self._by_learner(self._sums)
 
     def _by_learner(self, packs: Floats) -> Floats:
-        return np.ascontiguousarray(packs.mT).reshape(-1, packs.shape[1])[: self._count]
+        return packs.mT.reshape(-1, packs.shape[1])[self._packing.lane_of]
 
 
 @inlined
@@ -134,19 +137,25 @@ def _check(cells: Any, lane: int) -> None:
 
 
 @inlined
-def _all_diverged(cells: Any) -> bool:
-    count = 0
-    for pack in range(len(cells)):
-        for lane in range(_PACK):
-            count += cells[pack, _DIVERGED, lane] > 0
-    return count == len(cells) * _PACK
+def _check_all(cells: Any) -> bool:
+    """Whether every lane has diverged."""
+    lost = True
+    for lane in range(PACK):
+        _check(cells, lane)
+        lost &= cells[_DIVERGED, lane] > 0
+    return lost
+
+
+@inlined
+def _vectors(matrices: Any, row: Any) -> Any:
+    return matrices[0][row], matrices[1][row], matrices[2][row]
 
 
 @functools.cache
-def _kernel(plan: Plan) -> Callable[..., None]:
-    advance, (read, apply) = scalar_step(plan), pack_steps(plan, _plus)
+def _kernel(plan: Plan, shared: bool, turned: bool) -> Callable[..., None]:
+    advance, (read, apply) = scalar_step(plan), pack_steps(plan, _plus, shared)
     secondary, traced, needs_norms, automatic = plan.rule.secondary, plan.traced, plan.needs_norms, plan.automatic
-    hybrid, vector_count = plan.hybrid, len(plan.vectors)
+    hybrid, vector_count, needs_w_x = plan.hybrid, len(plan.vectors), plan.rule.may_read_w_x
 
     @inlined
     def advance_lane(cells: Any, lane: int, row: Row) -> tuple[Change, Tally]:
@@ -155,34 +164,45 @@ def _kernel(plan: Plan) -> Callable[..., None]:
         return advance(Row(*row[:7], alpha, beta), dot, tally, Settings(decay, parameter, published, feature_count))
 
     @inlined
-    def run_rule(cells: Any, row: Row) -> None:
-        for lane in range(_PACK):
+    def run_rule(cells: Any, row: Row) -> Change:
+        """The change, with a pack for each coefficient."""
+        # This shows the compiler which coefficients the rule never sets, and how a shared trace moves.
+        like, zero = advance_lane(cells, 0, row)[0], zeros(cells, PACK)
+        for lane in range(PACK):
             _check(cells, lane)
             change, tally = advance_lane(cells, lane, row)
             _put_three(cells, _TALLY + 1, lane, tally[1:4])
             if automatic:
                 cells[_TALLY, lane], cells[_TALLY + 7, lane] = tally.steps, tally.x_x_sum
                 _put_three(cells, _TALLY + 4, lane, tally[4:7])
-            if traced:
+            if traced and not shared:
                 _put_three(cells, _CHANGE, lane, (change.z_decay, change.z_gain, change.y_decay if hybrid else 0.0))
             _put(cells, _CHANGE + 3, lane, change.h_shrink)
             _put_three(cells, _CHANGE + 4, lane, change.w)
             _put_three(cells, _CHANGE + 7, lane, change.h)
-
-    @inlined
-    def sweep(table: Any, cells: Any, done: Any, pair: Any, row: Row) -> None:
-        """Apply the change for the pair of features that is `done`, if any, and take the next pair's dot products."""
-        zero, discount = zeros(table, _PACK), continuation(row)
-        # This is compiled away, once it has shown which coefficients the rule never sets.
-        like = advance_lane(cells, 0, row)[0]
         w, h = _three_packs(cells, _CHANGE + 4, zero, like.w), _three_packs(cells, _CHANGE + 7, zero, like.h)
         shrink = _pack_of(cells, _CHANGE + 3, zero, like.h_shrink)
-        change = Change(*_three_packs(cells, _CHANGE, zero, like[:3]), shrink, 0.0, Move(*w), Move(*h))
-        sums = Dots(zero, zero, zero, zero, zero, zero, zero, 0.0, 0.0)
+        traces = like[:3] if shared else _three_packs(cells, _CHANGE, zero, like[:3])
+        return Change(*traces, shrink, 0.0, Move(*w), Move(*h))
+
+    @inlined
+    def sweep(table: Any, cells: Any, form: Any, done: Any, ahead: Any) -> None:
+        """Apply a row's change, if `done` has one, and take the dot products of the row `ahead`."""
+        zero = zeros(table, PACK)
+        sums, squares = Dots(zero, zero, zero, zero, zero, zero, zero, 0.0, 0.0), zero
         for i in range(len(table)):
-            vectors = read(table, i, zero) if done is None else apply(table, i, zero, change, done[0][i], done[1][i])
-            sums = accumulate(sums, vectors, pair[0][i], pair[1][i], discount)
-        store(cells, (_DOTS, 0), sums.w_x)
+            if done is None:
+                vectors = read(table, i, zero)
+            else:
+                (x, next_x, _), change = done
+                vectors = apply(table, i, zero, change, x[i], next_x[i])
+            sums = accumulate(sums, vectors, ahead[0][i], ahead[2][i])
+            if turned:
+                squares = plus_axis(squares, form, i, vectors[0])
+        store(cells, (_SQUARES, 0), squares)
+        # Between looks, w·(γ'x' - x) is enough to notice divergence.
+        if needs_w_x or done is None:
+            store(cells, (_DOTS, 0), sums.w_x)
         store(cells, (_DOTS + 1, 0), sums.w_change)
         if secondary:
             store(cells, (_DOTS + 2, 0), sums.h_x)
@@ -197,50 +217,42 @@ def _kernel(plan: Plan) -> Callable[..., None]:
             store(cells, (_DOTS + 7, 0), zero + sums.x_x)
             store(cells, (_DOTS + 8, 0), zero + sums.change_change)
 
-    def learn(
-        all_tables: Any,
-        all_cells: Any,
-        all_sums: Any,
-        form: Any,
-        turned: bool,
-        timing: Any,
-        times: Any,
-        order: Any,
-        cut_off: bool,
-        rows: Any,
-        features: Any,
-        next_features: Any,
-    ) -> None:
-        # These let the compiler work out addresses, and show it that rows of cells don't overlap.
-        assert all_tables.shape[2:] == (vector_count, _PACK)
-        assert all_cells.shape[1:] == (_CELLS, _PACK)
-        last, zero = len(order) - 1, zeros(all_tables, _PACK)
-        for at in range(0, len(all_tables), _PACKS_AT_ONCE):
-            packs = range(at, min(at + _PACKS_AT_ONCE, len(all_tables)))
-            first, period, measurements, measured = timing
-            row, pair = read_row(rows, order[0]), (features[order[0]], next_features[order[0]])
-            for pack in packs:
-                sweep(all_tables[pack], all_cells[pack], None, pair, row)
-            for t in range(last + 1):
-                if t % _STEPS_BETWEEN_LOOKS == 0 and _all_diverged(all_cells[at : at + _PACKS_AT_ONCE]):
-                    break
-                while first + measured * period <= times[t] and measured < measurements:
-                    point = measured * all_sums.shape[1] // measurements
-                    for pack in packs:
-                        error = root_error(all_tables[pack], form, turned, zero)
-                        store(all_sums, (pack, point, 0), load(all_sums, (pack, point, 0), zero) + error)
-                    measured += 1
-                now, done = Row(*row[:4], row.truncated | (cut_off & (t == last)), *row[5:]), pair
-                ahead = order[min(t + 1, last)]
-                row, pair = read_row(rows, ahead), (features[ahead], next_features[ahead])
-                for pack in packs:
-                    run_rule(all_cells[pack], now)
-                    sweep(all_tables[pack], all_cells[pack], done, pair, row)
-            for pack in packs:
-                for lane in range(_PACK):
-                    _check(all_cells[pack], lane)
+    @inlined
+    def add_error(table: Any, cells: Any, form: Any, floor: float, sums: Any) -> None:
+        zero = zeros(table, PACK)
+        squares = load(cells, (_SQUARES, 0), zero) if turned else unturned_squares(table, form, zero)
+        store(sums, (0,), load(sums, (0,), zero) + square_root(squares + floor))
 
-    real, flag, matrix = numba.float64, numba.boolean, read_only(np.float64, 2, "C")
-    errors = (real[:, :, ::1], matrix, flag, numba.types.UniTuple(numba.int64, 4))
-    stream = (read_only(np.int64, 1, "C"), read_only(np.uint64, 1, "C"), flag, ROWS_TYPE, matrix, matrix)
-    return variant(learn, (real[:, :, :, ::1], real[:, :, ::1], *errors, *stream), plan.identity)
+    def learn(tables: Any, cells: Any, sums: Any, form: Any, floor: float, timing: Any, stream: Any) -> None:
+        # These let the compiler work out addresses, and show it that rows of cells don't overlap.
+        assert tables.shape[2:] == (vector_count, PACK)
+        assert cells.shape[1:] == (_CELLS, PACK)
+        times, order, cut_off, rows, matrices = stream
+        last = len(order) - 1
+        for at in range(0, len(tables), _PACKS_AT_ONCE):
+            packs = range(np.uint64(at), np.uint64(min(at + _PACKS_AT_ONCE, len(tables))))
+            first, period, measurements, measured = timing
+            ahead = _vectors(matrices, order[0])
+            for t in range(last + 2):
+                if t % _STEPS_BETWEEN_LOOKS == 0 or t > last:
+                    lost = True
+                    for pack in packs:
+                        sweep(tables[pack], cells[pack], form, None, ahead)
+                        lost &= _check_all(cells[pack])
+                    if lost or t > last:
+                        break
+                while first + measured * period <= times[t] and measured < measurements:
+                    point = np.uint64(measured * sums.shape[1]) // np.uint64(measurements)
+                    for pack in packs:
+                        add_error(tables[pack], cells[pack], form, floor, sums[pack, point])
+                    measured += 1
+                row, done, ahead = read_row(rows, order[t]), ahead, _vectors(matrices, order[min(t + 1, last)])
+                row = Row(*row[:4], row.truncated | (cut_off & (t == last)), *row[5:])
+                for pack in packs:
+                    change = run_rule(cells[pack], row)
+                    sweep(tables[pack], cells[pack], form, (done, change), ahead)
+
+    real, flag, matrix, joined = numba.float64, numba.boolean, read_only(np.float64, 2, "C"), numba.types.Tuple
+    stream = (read_only(np.int64, 1, "C"), read_only(np.uint64, 1, "C"), flag, ROWS_TYPE, joined([matrix] * 3))
+    state, errors = (real[:, :, :, ::1], real[:, :, ::1]), (real[:, :, ::1], matrix, real, joined([numba.int64] * 4))
+    return variant(learn, (*state, *errors, joined(stream)), plan.identity and f"{plan.identity} {shared} {turned}")

@@ -10,8 +10,8 @@ from tdlab.rules import Dots, Move
 
 
 @inlined
-def accumulate(sums: Dots, vectors: Any, x: Any, next_x: Any, discount: float) -> Dots:
-    (w, h, z, y), change = vectors, discount * next_x - x
+def accumulate(sums: Dots, vectors: Any, x: Any, change: Any) -> Dots:
+    w, h, z, y = vectors
     return Dots(
         w_x=sums.w_x + x * w,
         w_change=sums.w_change + change * w,
@@ -25,13 +25,25 @@ def accumulate(sums: Dots, vectors: Any, x: Any, next_x: Any, discount: float) -
     )
 
 
-def pack_steps(plan: Plan, plus: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+@inlined
+def _load_one(table: Any, index: tuple[int, int, int], zero: Any) -> Any:
+    return table[index]
+
+
+@inlined
+def _store_one(table: Any, index: tuple[int, int, int], value: float) -> None:
+    table[index] = value
+
+
+def pack_steps(plan: Plan, plus: Callable[..., Any], shared: bool = False) -> tuple[Callable[..., Any], ...]:
     """Functions that read w, h, z and y from `table[at]`, and that apply a change to them there.
 
     Args:
         plan: Says which of the vectors are kept.
         plus: Gives total + coefficient × value.
+        shared: Whether a pack's traces are all the same, and kept in its first lane alone.
     """
+    load_trace, store_trace = (_load_one, _store_one) if shared else (load, store)
     secondary, traced, averaged, hybrid = plan.rule.secondary, plan.traced, plan.averaged, plan.hybrid
     w_at, h_at, z_at, lag_at, y_at = plan.columns
 
@@ -45,8 +57,8 @@ def pack_steps(plan: Plan, plus: Callable[..., Any]) -> tuple[Callable[..., Any]
         return (
             load(table, (at, w_at, 0), zero),
             load(table, (at, h_at, 0), zero),
-            load(table, (at, z_at, 0), zero),
-            load(table, (at, y_at, 0), zero),
+            load_trace(table, (at, z_at, 0), zero),
+            load_trace(table, (at, y_at, 0), zero),
         )
 
     @inlined
@@ -54,10 +66,10 @@ def pack_steps(plan: Plan, plus: Callable[..., Any]) -> tuple[Callable[..., Any]
         w, h, z, y = read(table, at, zero)
         if traced:
             z = change.z_gain * x + change.z_decay * z
-            store(table, (at, z_at, 0), z)
+            store_trace(table, (at, z_at, 0), z)
         if hybrid:
             y = x + change.y_decay * y
-            store(table, (at, y_at, 0), y)
+            store_trace(table, (at, y_at, 0), y)
         if averaged:
             lag = load(table, (at, lag_at, 0), zero)
             store(table, (at, lag_at, 0), lag + change.age * moved(zero, change.w, z, x, next_x))

@@ -11,7 +11,7 @@ from tdlab.arrays import Flags, Floats, Integers
 from tdlab.draws import Draws
 from tdlab.engines.gauge import Gauge
 from tdlab.engines.lanes import LanesEngine
-from tdlab.engines.plan import Plan
+from tdlab.engines.packing import Packing
 from tdlab.errors import DivergenceError, InputError
 from tdlab.learners.incremental import RuleLearner, largest_feature
 from tdlab.learners.lookahead import Lookahead
@@ -65,9 +65,8 @@ class _Group(NamedTuple):
     """Learners that share a kernel and their rows."""
 
     first: Any
-    plan: Plan
     places: Integers
-    settings: Floats
+    packing: Packing
 
 
 class Lineup:
@@ -85,7 +84,7 @@ class Lineup:
         for places in alike(learners):
             first = learners[places[0]]
             settings = [(*learners[at].engine_settings(0), *learners[at].engine_step_sizes()) for at in places]
-            self.groups.append(_Group(first, first.plan(), np.array(places), np.array(settings, float)))
+            self.groups.append(_Group(first, np.array(places), Packing(first.plan(), np.array(settings, float))))
 
     @staticmethod
     def admits(learner: Any) -> bool:
@@ -106,11 +105,11 @@ class Lineup:
 
 
 def alike(learners: Sequence[Any]) -> list[list[int]]:
-    """The places of learners that can share a kernel and their rows."""
+    """The places of learners that can share a kernel and their rows, with those that can share a trace together."""
     places = defaultdict(list)
     for place, learner in enumerate(learners):
         places[type(learner), learner.plan(), str(learner.lookahead())].append(place)
-    return list(places.values())
+    return [sorted(group, key=lambda place: learners[place].engine_settings(0)) for group in places.values()]
 
 
 @dataclass
@@ -155,7 +154,7 @@ class Lanes:
         sums, weights = np.empty((count, len(edges) - 1)), np.empty_like(self._starts)
         final, diverged = np.empty(count), np.empty(count, bool)
         with np.errstate(over="ignore", invalid="ignore"):
-            for (_, _, places, _), run in self._runs:
+            for (_, places, _), run in self._runs:
                 weights[places] = ended = run.engine.weights
                 final[places] = errors = self._gauge.root_errors(ended)
                 # An engine measures just before an update, so those after the last update are left.
@@ -170,8 +169,7 @@ class Lanes:
     def _engine(self, group: _Group) -> LanesEngine:
         schedule, rows_per_step = self._schedule, 1 + group.first.paired
         timing = (rows_per_step, rows_per_step * schedule.every, schedule.measurements)
-        starts = self._starts[group.places]
-        return LanesEngine(group.plan, group.settings, starts, self._gauge, timing, schedule.bins)
+        return LanesEngine(group.packing, self._starts[group.places], self._gauge, timing, schedule.bins)
 
     def _look_ahead(self, run: _Run, lookahead: Lookahead, data: Transitions) -> None:
         try:

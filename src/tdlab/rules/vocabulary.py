@@ -5,6 +5,7 @@ trace z. A rule never touches these vectors. It reads scalars, and returns the m
 add to w and h. Whatever it doesn't read or set is compiled away.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -106,6 +107,11 @@ def importance_trace(step: Step, dot: Dots) -> Trace:
 _OPTIONAL = (*Dots._fields[4:], "target_probability")
 
 
+@functools.cache
+def _names_in(function: Any) -> set[str]:
+    return {name for part in with_helpers(function) for name in part.__code__.co_names}
+
+
 @dataclass(frozen=True)
 class Rule:
     """A method, as every engine runs it. Its functions must be ones that Numba can compile.
@@ -149,6 +155,19 @@ class Rule:
             raise InputError(
                 f"{self.update.__name__} must return move(...), or an Update if secondary=True, not {update}."
             )
+
+    def _may_read(self, function: Any, *names: str) -> bool:
+        """A rule from outside might reach a field by some other way than its name."""
+        return self.identity is None or not _names_in(function).isdisjoint(names)
+
+    @property
+    def may_read_w_x(self) -> bool:
+        return self._may_read(self.trace, "w_x") or self._may_read(self.update, "w_x")
+
+    @property
+    def trace_ignores_learning(self) -> bool:
+        """Whether the trace is sure to be the same for any weights and step sizes."""
+        return not self._may_read(self.trace, "td_error", "step_size", "secondary_step_size", *Dots._fields)
 
     @property
     def identity(self) -> str | None:

@@ -80,7 +80,9 @@ class Checkpoint:
         first = self._plan.problem(seed)[0]
         probe = dataclasses.replace(first, initial_weights=np.cos(np.arange(first.feature_count)))
         for block in kinds.values():
-            yield block.score([probe], seed, Schedule(_PROBE_STEPS, _PROBE_STEPS, 1), Pulse()).errors
+            # Lanes that measure as often as the sweep's need no other kernel.
+            schedule = Schedule(_PROBE_STEPS, self._plan.schedule.every if block.in_lanes else _PROBE_STEPS, 1)
+            yield block.score([probe], seed, schedule, Pulse()).errors
 
     def _tasks_digest(self, runs: int) -> str:
         for run in range(len(self._run_digests), runs):

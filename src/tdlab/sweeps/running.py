@@ -37,7 +37,10 @@ def run(plan: Plan, executor: Any, checkpoint: Checkpoint | None, progress: Call
         try:
             started.extend(itertools.islice(jobs, ahead))
             while started:
-                if wait([started[0].scores], _SECONDS_BETWEEN_REPORTS).done:
+                if not started[0].scores.done():
+                    # Waking for each job would take the GIL from a worker just as it sets up its next.
+                    wait([job.scores for job in itertools.islice(started, ahead // 2)], _SECONDS_BETWEEN_REPORTS)
+                if started[0].scores.done():
                     block, _, scores = started.popleft()
                     totals[block] = totals[block].plus(scores.result())
                     done += sizes[block]
