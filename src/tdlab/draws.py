@@ -5,6 +5,13 @@ from typing import NamedTuple
 from tdlab.arrays import Integers
 from tdlab.transitions import Transitions
 
+_MOST_FEATURES_IN_STOCK = 1 << 21
+
+
+def is_worth_stocking(rows: int, feature_count: int, steps: int) -> bool:
+    """Whether to prepare all these rows once for a run, and not each chunk as it comes."""
+    return rows <= min(2 * steps, _MOST_FEATURES_IN_STOCK // feature_count)
+
 
 class Draws(NamedTuple):
     """Some rows of a stream.

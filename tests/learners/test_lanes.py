@@ -1,5 +1,6 @@
 """The lanes engine against the dense one."""
 
+from contextlib import nullcontext
 from itertools import pairwise
 
 import numpy as np
@@ -114,6 +115,17 @@ def test_a_pair_of_rows_counts_as_one_step():
 def test_methods_that_look_ahead_end_where_dense_does():
     learners = [td.NStepTD(0.05, n=2), td.GradientMC(0.05), td.TD(0.05), td.NStepTD(0.05, n=6)]
     assert_allclose(in_lanes(learners).weights, [each.fit(DATA).weights for each in learners], rtol=0, atol=1e-10)
+
+
+def test_lanes_and_dense_agree_on_which_runs_diverge():
+    """The values all grow together, so that they pass the limit well before their differences do."""
+    data = td.Transitions(np.ones((STEPS, FEATURES)), np.ones(STEPS), np.full((STEPS, FEATURES), 1.01), 1.0)
+    learners = [td.TD(size) for size in np.linspace(2, 8, 32)]
+    diverged = in_lanes(learners, data).diverged
+    assert 0 < diverged.sum() < len(learners)
+    for learner, lost in zip(learners, diverged, strict=True):
+        with pytest.raises(td.DivergenceError) if lost else nullcontext():
+            learner.fit(data)
 
 
 @pytest.mark.parametrize("wild", [30, 1e200])

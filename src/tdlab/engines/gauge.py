@@ -1,16 +1,20 @@
-"""How the lanes engine measures errors.
+"""How the lanes engine measures errors, and the basis in which it learns.
 
 A rule sees only dot products, so it learns the same in any orthonormal basis. In the basis of the error's principal
 axes, a measurement costs 2d multiplications in place of d²/2.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
+import numba
 import numpy as np
 
 from tdlab.arrays import Floats, as_dense
-from tdlab.compiling import inlined, kernel
-from tdlab.engines.simd import load, store, zeros
+from tdlab.compiling import inlined, read_only, variant
+from tdlab.draws import Draws
+from tdlab.engines.simd import load, load_first, store, zeros
 from tdlab.errors import InputError
 from tdlab.transitions import Transitions
 
@@ -35,33 +39,31 @@ class Gauge:
         whole: Any = np.linalg.qr(np.pad(np.column_stack([matrix, target]), ((0, size + 1), (0, 0))), mode="r")
         self._triangle = triangle = np.ascontiguousarray(whole[:-1])
         self.floor = float(max(floor, 0) + whole[-1, -1] ** 2)
-        self._latest: tuple[Any, ...] = (None,)
+        self._kept: tuple[Transitions | None, Floats] = None, np.empty(0)
+        self._basis = np.zeros((size if self.turned else 0, size + -size % _COLUMNS_AT_ONCE))
         if self.turned:
             left, lengths, self._axes = np.linalg.svd(triangle[:, :-1])
             self.form = np.column_stack([lengths, np.vecdot(left.T, triangle[:, -1])])
-            self._basis = np.zeros((size, size + -size % _COLUMNS_AT_ONCE))
             self._basis[:, :size] = self._axes.T
         else:
             self.form = np.pad(triangle, ((0, 3), (0, 0)))
 
-    def features(self, data: Transitions) -> tuple[Floats, ...]:
-        """x, x' and γ'x' - x as lanes take them, perhaps with spare columns. Those of the latest rows are kept."""
-        latest = self._latest
-        if latest[0] is not data:
+    def vectors(self, draws: Draws) -> Floats:
+        """The x, x' and γ'x' - x of each row of the stock, as lanes take them, with spare columns."""
+        data, (known, vectors) = draws.stock, self._kept
+        if known is not data:
             if data.features.shape[1] != self.size or data.rewards.ndim != 1:
                 raise InputError(f"These rows must have {self.size} features and one reward each.")
             data.require_finite()
-            x, next_x = (self.turn(as_dense(each)) for each in (data.features, data.next_features))
-            self._latest = latest = data, x, next_x, data.continuation[:, None] * next_x - x
-        return latest[1:]
+            pair = (np.ascontiguousarray(as_dense(x), np.float64) for x in (data.features, data.next_features))
+            vectors = np.empty((len(data), 3, self._basis.shape[1]))
+            _kernel()(*pair, data.continuation, self._basis, vectors)
+            if draws.order is not None:
+                self._kept = data, vectors
+        return vectors
 
-    def turn(self, vectors: Floats) -> Floats:
-        vectors = np.ascontiguousarray(vectors, np.float64)
-        if not self.turned:
-            return vectors
-        product = np.empty((len(vectors), self._basis.shape[1]))
-        _multiply(vectors, self._basis, product)
-        return product
+    def turn(self, weights: Floats) -> Floats:
+        return np.vecdot(self._axes, weights[:, None]) if self.turned else weights
 
     def turn_back(self, weights: Floats) -> Floats:
         return np.vecdot(self._axes.T, weights[:, None]) if self.turned else weights
@@ -72,16 +74,27 @@ class Gauge:
         return np.sqrt(np.vecdot(gaps, gaps) + self.floor)
 
 
-@kernel
-def _multiply(vectors: Floats, basis: Floats, product: Floats) -> None:
+@functools.cache
+def _kernel() -> Callable[..., None]:
     """BLAS would start threads inside a sweep's own, and may round a row according to how many there are."""
-    zero = zeros(basis, _COLUMNS_AT_ONCE)
-    for row in range(len(vectors)):
-        for column in range(0, basis.shape[1], _COLUMNS_AT_ONCE):
-            total = zero
-            for i in range(len(basis)):
-                total = total + vectors[row, i] * load(basis, (i, column), zero)
-            store(product, (row, column), total)
+
+    def prepare(features: Any, next_features: Any, discounts: Any, basis: Any, vectors: Any) -> None:
+        zero, size = zeros(basis, _COLUMNS_AT_ONCE), features.shape[1]
+        for row in range(len(features)):
+            for column in range(0, size, _COLUMNS_AT_ONCE):
+                x = next_x = zero
+                if not len(basis):
+                    x = load_first(features, (row, column), zero, size - column)
+                    next_x = load_first(next_features, (row, column), zero, size - column)
+                for i in range(len(basis)):
+                    axes = load(basis, (i, column), zero)
+                    x, next_x = x + features[row, i] * axes, next_x + next_features[row, i] * axes
+                store(vectors, (row, 0, column), x)
+                store(vectors, (row, 1, column), next_x)
+                store(vectors, (row, 2, column), discounts[row] * next_x - x)
+
+    matrix = read_only(np.float64, 2, "C")
+    return variant(prepare, (matrix, matrix, read_only(np.float64), matrix, numba.float64[:, :, ::1]), "gauge")
 
 
 @inlined

@@ -54,14 +54,14 @@ class LanesEngine:
         self._cells[:, Settings._fields.index("feature_count")] = gauge.size
         self._tables = aligned_zeros((packs, gauge.size, len(packing.plan.vectors), PACK), np.float64)
         if weights.any():
-            self._tables[:, :, 0] = gauge.turn(weights)[packing.learner_in, : gauge.size].mT
+            self._tables[:, :, 0] = gauge.turn(weights)[packing.learner_in].mT
         self._sums = aligned_zeros((packs, points, PACK), np.float64)
 
-    def learn(self, draws: Draws, times: Integers) -> None:
-        """`times` is how many rows of the stream came before the one at which each of these is learnt."""
+    def learn(self, draws: Draws, vectors: Floats, times: Integers) -> None:
+        """`vectors` are the gauge's. `times` is how many rows of the stream precede the one at which each is learnt."""
         stock, order = draws.stock, np.arange(draws.length) if draws.order is None else draws.order
         rows = rows_of(stock, stock.rewards, stock.rewards)  # Each lane has step sizes of its own, in place of these.
-        stream = (times, order.view(np.uint64), draws.cut_off, rows, self._gauge.features(stock))
+        stream = (times, order.view(np.uint64), draws.cut_off, rows, vectors)
         errors = (self._sums, self._gauge.form, self._gauge.floor, (*self._timing, self.measured))
         _kernel(self._packing.plan, self._packing.shared, self._gauge.turned)(
             self._tables, self._cells, *errors, stream
@@ -146,16 +146,11 @@ def _check_all(cells: Any) -> bool:
     return lost
 
 
-@inlined
-def _vectors(matrices: Any, row: Any) -> Any:
-    return matrices[0][row], matrices[1][row], matrices[2][row]
-
-
 @functools.cache
 def _kernel(plan: Plan, shared: bool, turned: bool) -> Callable[..., None]:
     advance, (read, apply) = scalar_step(plan), pack_steps(plan, _plus, shared)
     secondary, traced, needs_norms, automatic = plan.rule.secondary, plan.traced, plan.needs_norms, plan.automatic
-    hybrid, vector_count, needs_w_x = plan.hybrid, len(plan.vectors), plan.rule.may_read_w_x
+    hybrid, vector_count = plan.hybrid, len(plan.vectors)
 
     @inlined
     def advance_lane(cells: Any, lane: int, row: Row) -> tuple[Change, Tally]:
@@ -194,15 +189,13 @@ def _kernel(plan: Plan, shared: bool, turned: bool) -> Callable[..., None]:
             if done is None:
                 vectors = read(table, i, zero)
             else:
-                (x, next_x, _), change = done
-                vectors = apply(table, i, zero, change, x[i], next_x[i])
-            sums = accumulate(sums, vectors, ahead[0][i], ahead[2][i])
+                change, behind = done
+                vectors = apply(table, i, zero, change, behind[0, i], behind[1, i])
+            sums = accumulate(sums, vectors, ahead[0, i], ahead[2, i])
             if turned:
                 squares = plus_axis(squares, form, i, vectors[0])
         store(cells, (_SQUARES, 0), squares)
-        # Between looks, w·(γ'x' - x) is enough to notice divergence.
-        if needs_w_x or done is None:
-            store(cells, (_DOTS, 0), sums.w_x)
+        store(cells, (_DOTS, 0), sums.w_x)
         store(cells, (_DOTS + 1, 0), sums.w_change)
         if secondary:
             store(cells, (_DOTS + 2, 0), sums.h_x)
@@ -227,17 +220,18 @@ def _kernel(plan: Plan, shared: bool, turned: bool) -> Callable[..., None]:
         # These let the compiler work out addresses, and show it that rows of cells don't overlap.
         assert tables.shape[2:] == (vector_count, PACK)
         assert cells.shape[1:] == (_CELLS, PACK)
-        times, order, cut_off, rows, matrices = stream
+        times, order, cut_off, rows, vectors = stream
         last = len(order) - 1
         for at in range(0, len(tables), _PACKS_AT_ONCE):
             packs = range(np.uint64(at), np.uint64(min(at + _PACKS_AT_ONCE, len(tables))))
             first, period, measurements, measured = timing
-            ahead = _vectors(matrices, order[0])
+            ahead = vectors[order[0]]
+            for pack in packs:
+                sweep(tables[pack], cells[pack], form, None, ahead)
             for t in range(last + 2):
                 if t % _STEPS_BETWEEN_LOOKS == 0 or t > last:
                     lost = True
                     for pack in packs:
-                        sweep(tables[pack], cells[pack], form, None, ahead)
                         lost &= _check_all(cells[pack])
                     if lost or t > last:
                         break
@@ -246,13 +240,13 @@ def _kernel(plan: Plan, shared: bool, turned: bool) -> Callable[..., None]:
                     for pack in packs:
                         add_error(tables[pack], cells[pack], form, floor, sums[pack, point])
                     measured += 1
-                row, done, ahead = read_row(rows, order[t]), ahead, _vectors(matrices, order[min(t + 1, last)])
+                row, behind, ahead = read_row(rows, order[t]), ahead, vectors[order[min(t + 1, last)]]
                 row = Row(*row[:4], row.truncated | (cut_off & (t == last)), *row[5:])
                 for pack in packs:
                     change = run_rule(cells[pack], row)
-                    sweep(tables[pack], cells[pack], form, (done, change), ahead)
+                    sweep(tables[pack], cells[pack], form, (change, behind), ahead)
 
     real, flag, matrix, joined = numba.float64, numba.boolean, read_only(np.float64, 2, "C"), numba.types.Tuple
-    stream = (read_only(np.int64, 1, "C"), read_only(np.uint64, 1, "C"), flag, ROWS_TYPE, joined([matrix] * 3))
+    stream = (read_only(np.int64, 1, "C"), read_only(np.uint64, 1, "C"), flag, ROWS_TYPE, read_only(np.float64, 3, "C"))
     state, errors = (real[:, :, :, ::1], real[:, :, ::1]), (real[:, :, ::1], matrix, real, joined([numba.int64] * 4))
     return variant(learn, (*state, *errors, joined(stream)), plan.identity and f"{plan.identity} {shared} {turned}")

@@ -137,6 +137,7 @@ class Lanes:
 
     def learn(self, draws: Draws) -> None:
         """Take the next rows of the stream."""
+        vectors = self._gauge.vectors(draws)
         largest = largest_feature(draws.stock) if self._unmeasured else 0.0
         self._unmeasured &= not largest
         for group, run in self._runs:
@@ -144,7 +145,7 @@ class Lanes:
             if largest:
                 run.engine.raise_scale(largest * np.abs(self._starts[group.places]).max(axis=1))
             if run.lookahead is None:
-                run.engine.learn(draws, np.arange(self._rows, self._rows + draws.length))
+                run.engine.learn(draws, vectors, np.arange(self._rows, self._rows + draws.length))
             else:
                 self._look_ahead(run, run.lookahead, draws.transitions())
         self._rows += draws.length
@@ -178,5 +179,6 @@ class Lanes:
             run.overflowed, ready = True, None
         if ready is not None:
             places = np.arange(run.learnt, run.learnt + len(ready))
-            run.engine.learn(Draws(ready), lookahead.arrivals(places, data, self._rows))
+            draws = Draws(ready)
+            run.engine.learn(draws, self._gauge.vectors(draws), lookahead.arrivals(places, data, self._rows))
             run.learnt += len(ready)

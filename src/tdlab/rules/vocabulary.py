@@ -156,18 +156,11 @@ class Rule:
                 f"{self.update.__name__} must return move(...), or an Update if secondary=True, not {update}."
             )
 
-    def _may_read(self, function: Any, *names: str) -> bool:
-        """A rule from outside might reach a field by some other way than its name."""
-        return self.identity is None or not _names_in(function).isdisjoint(names)
-
-    @property
-    def may_read_w_x(self) -> bool:
-        return self._may_read(self.trace, "w_x") or self._may_read(self.update, "w_x")
-
     @property
     def trace_ignores_learning(self) -> bool:
-        """Whether the trace is sure to be the same for any weights and step sizes."""
-        return not self._may_read(self.trace, "td_error", "step_size", "secondary_step_size", *Dots._fields)
+        """Whether the trace is the same for any weights and step sizes. An outside rule's names might not show it."""
+        learnt = {"td_error", "step_size", "secondary_step_size", *Dots._fields}
+        return self.identity is not None and learnt.isdisjoint(_names_in(self.trace))
 
     @property
     def identity(self) -> str | None:

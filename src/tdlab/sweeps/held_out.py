@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from tdlab.arrays import Flags, Floats, Integers, Matrix, as_dense, scale_rows
-from tdlab.draws import Draws
+from tdlab.draws import Draws, is_worth_stocking
 from tdlab.errors import InputError
 from tdlab.solvers.traces import accumulate
 from tdlab.sweeps.digests import digest
@@ -108,9 +108,10 @@ def _stream(
     """Passes over the parts, each in a new order."""
     if paired:
         raise InputError("A method that draws two next states needs a Task. Logged rows have only one.")
-    random = np.random.default_rng([seed, 1])
+    random, stocked = np.random.default_rng([seed, 1]), is_worth_stocking(len(data), data.features.shape[1], steps)
     while steps:
         order = _rows_of(edges, random.permutation(parts))[:steps]
         steps -= len(order)
         for at in range(0, len(order), rows):
-            yield Draws(data.picked(order[at : at + rows]))
+            chunk = order[at : at + rows]
+            yield Draws(data, chunk) if stocked else Draws(data.picked(chunk))

@@ -9,8 +9,6 @@ from tdlab.draws import Draws
 from tdlab.tasks.outcomes import Outcomes
 from tdlab.transitions import Transitions
 
-_MOST_FEATURES_IN_STOCK = 1 << 20
-
 
 class RowMaker:
     """The outcomes that the behaviour can meet, and a task's arrays by state."""
@@ -40,9 +38,6 @@ class RowMaker:
             target_probabilities=self._target[drawn],
             interest=self._active[states] & (np.arange(len(drawn)) % 2 == 1) if paired else self._active[states],
         )
-
-    def is_worth_stocking(self, steps: int) -> bool:
-        return len(self._ratios) <= min(steps, _MOST_FEATURES_IN_STOCK // self._features.shape[1])
 
     def draws(self, drawn: Integers, last: bool) -> Draws:
         """The same rows, from a stock of every outcome."""

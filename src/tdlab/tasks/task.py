@@ -11,7 +11,7 @@ from scipy import sparse
 
 from tdlab import checks
 from tdlab.arrays import Flags, Floats, Integers, as_sparse
-from tdlab.draws import Draws
+from tdlab.draws import Draws, is_worth_stocking
 from tdlab.errors import InputError
 from tdlab.files import PathLike
 from tdlab.tasks import chains, dynamics, inputs, measures, methods, storage, toy_text
@@ -313,7 +313,8 @@ class Task:
 
     def draws(self, steps: int, seed: int = 0, rows: int | None = None, *, paired: bool = False) -> Iterator[Draws]:
         """The chunks of `stream` as sweeps take them: with a row that recurs named, and not copied."""
-        if paired or not self._row_maker.is_worth_stocking(checks.count("steps", steps)):
+        outcomes = len(self._row_maker.steps.state)
+        if paired or not is_worth_stocking(outcomes, self.features.shape[1], checks.count("steps", steps)):
             return map(Draws, self.stream(steps, seed, rows, paired=paired))
         return itertools.starmap(self._row_maker.draws, self._run(steps, seed, rows, paired))
 
