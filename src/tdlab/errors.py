@@ -1,6 +1,8 @@
 """The two ways in which tdlab declines to answer."""
 
 import errno
+import importlib
+from typing import Any
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 """The codes of an `OSError` that mean a full disk."""
@@ -15,6 +17,14 @@ class InputError(ValueError):
 
 class MissingExtraError(InputError, ModuleNotFoundError):
     """An optional package is needed. The message says what to install."""
+
+
+def optional(module: str, need: str, package: str) -> Any:
+    """Import a module that tdlab can do without, or say what to install."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise MissingExtraError(f"{need}. Install it with: pip install '{package}'") from None
 
 
 class DivergenceError(ArithmeticError):

@@ -1,5 +1,6 @@
 import csv
 import itertools
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -179,6 +180,12 @@ def test_every_form_of_the_table_agrees(result, tmp_path):
     pd.testing.assert_frame_equal(result.to_polars().to_pandas(), frame, check_dtype=False)
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "t.csv").iloc[:, 1:], frame.iloc[:, 1:])
     assert next(csv.DictReader((tmp_path / "t.csv").read_text().splitlines()))["method"] == "'=1+$x$"
+
+
+def test_a_missing_data_frame_library_is_named(result, monkeypatch):
+    monkeypatch.setitem(sys.modules, "polars", None)
+    with pytest.raises(td.InputError, match="pip install 'polars'"):
+        result.to_polars()
 
 
 def test_plots_show_the_tables_numbers_and_mark_divergence(result):

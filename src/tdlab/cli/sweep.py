@@ -14,7 +14,7 @@ from cyclopts import Parameter
 
 from tdlab.cli.options import require_picture
 from tdlab.cli.output import plain, print_json, print_table, progress_bar, say
-from tdlab.errors import InputError, MissingExtraError
+from tdlab.errors import InputError, optional
 from tdlab.files import require_writable
 
 if TYPE_CHECKING:
@@ -133,12 +133,9 @@ def _cluster(address: str | None) -> Iterator[Any]:
     if address is None:
         yield None
         return
+    distributed = optional("distributed", "--scheduler needs Dask", "tdlab[dask]")
     try:
-        from distributed import Client
-    except ImportError:
-        raise MissingExtraError("--scheduler needs Dask. Install it with: pip install 'tdlab[dask]'") from None
-    try:
-        client = Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+        client = distributed.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"No Dask scheduler answers at {address} ({error}). Check the address.") from None
     with client:

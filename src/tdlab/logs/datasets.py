@@ -1,6 +1,5 @@
 """The data sets of Minari, d3rlpy and D4RL, as chunks of rows under D4RL's names."""
 
-import importlib
 import itertools
 import re
 from collections.abc import Iterator, Mapping
@@ -9,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tdlab.errors import InputError, MissingExtraError
+from tdlab.errors import InputError, optional
 from tdlab.logs import limits
 from tdlab.logs.database import Columns
 
@@ -60,10 +59,7 @@ def _length(chunk: Chunk) -> int:
 
 
 def _extra(module: str, name: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise MissingExtraError(f"Reading {name} needs {module}. Run: pip install 'tdlab[datasets]'") from None
+    return optional(module, f"Reading {name} needs {module}", "tdlab[datasets]")
 
 
 def _stored(path: Path, name: str) -> Iterator[Chunk] | None:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tdlab.arrays import Floats
-from tdlab.errors import InputError
+from tdlab.errors import InputError, optional
 from tdlab.files import PathLike, replacing
 from tdlab.logs.database import Database
 from tdlab.logs.writing import SEPARATORS, as_text, table_format
@@ -92,13 +92,11 @@ class Sweep:
         return [{name: None if cell == math.inf else cell for name, cell in row.items()} for row in self]
 
     def to_pandas(self) -> Any:
-        import pandas  # type: ignore[import-untyped]
-
+        pandas = optional("pandas", "This needs pandas", "pandas")
         return pandas.DataFrame({name: self[name] for name in self.columns})
 
     def to_polars(self) -> Any:
-        import polars
-
+        polars = optional("polars", "This needs Polars", "polars")
         return polars.DataFrame({name: self[name].tolist() for name in self.columns}).fill_nan(None)
 
     def save(self, path: PathLike) -> None:

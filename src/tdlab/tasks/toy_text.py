@@ -6,7 +6,7 @@ import numpy as np
 
 from tdlab import checks
 from tdlab.arrays import Floats
-from tdlab.errors import InputError, MissingExtraError
+from tdlab.errors import InputError, optional
 from tdlab.tasks import inputs
 from tdlab.tasks.outcomes import Outcomes
 
@@ -42,10 +42,7 @@ def read(env: Any, discount: float) -> Environment:
 
 
 def _unwrap(env: Any) -> Any:
-    try:
-        import gymnasium
-    except ImportError:
-        raise MissingExtraError("This needs Gymnasium. Install it with: pip install 'tdlab[gymnasium]'") from None
+    gymnasium = optional("gymnasium", "This needs Gymnasium", "tdlab[gymnasium]")
     if isinstance(env, str):
         try:
             env = gymnasium.make(env)
