@@ -112,8 +112,10 @@ def family(method, rows, step_size, secondary_step_size=0.0, trace_decay=0.0, pu
         elif method == "htd":
             to_w, to_h = delta * z + ((z - y) @ h) * gap, delta * z - (y @ h) * gap
         elif method == "proximal-gtd2":
-            half_w, half_h = w + alpha * (z @ h) * gap, h + beta * (delta * z - h_ratio * (h @ x) * x)
-            to_w, to_h = (z @ half_h) * gap, (reward - half_w @ gap) * z - h_ratio * (half_h @ x) * x
+            expanded = np.outer(x, x) - discount * (1 - next_decay) * np.outer(next_x, z)
+            along = expanded if settings.get("expanded") else np.outer(gap, z)
+            half_w, half_h = w + alpha * along @ h, h + beta * (delta * z - h_ratio * (h @ x) * x)
+            to_w, to_h = along @ half_h, (reward - half_w @ gap) * z - h_ratio * (half_h @ x) * x
         elif method in ("etd", "etd-beta"):
             to_w = delta * next(emphatic)
         else:

@@ -52,6 +52,7 @@ def resumed(learner, data, path, edges=(1, 2, 37, 150)):
                 (td.HTD, TWO),
                 (td.ProximalGTD2, TWO),
                 (td.ProximalGTD2, TWO | {"published": True}),
+                (td.ProximalGTD2, TWO | {"expanded": True}),
                 (td.ETD, ONE),
                 (td.ABTD, ONE | {"xi_zero": 1.3, "xi_max": 4}),
                 (td.ABTD, ONE | {"trace_decay": 0.3}),
@@ -75,6 +76,14 @@ def test_matches_the_transcription_across_saves(method, settings, layout, tmp_pa
     same(learner.weights, w, 1e-11)
     if method.rule.secondary:
         same(learner.secondary_weights, h, 1e-11)
+
+
+def test_one_hot_rows_that_stay_or_move_give_the_products_of_dense_ones():
+    rng = np.random.default_rng(0)
+    states = sparse.csr_array(np.eye(3)[rng.integers(3, size=201)] * rng.normal(size=(201, 1)))
+    data = td.Transitions(states[:-1], rng.normal(size=200), states[1:], 0.9)
+    dense = td.Transitions(data.features.toarray(), data.rewards, data.next_features.toarray(), 0.9)
+    same(*(td.ProximalGTD2(**TWO, expanded=True).fit(rows).weights for rows in (data, dense)), 1e-11)
 
 
 @pytest.mark.parametrize("decay", [0.3, 1])

@@ -52,7 +52,7 @@ def assert_like_dense(learners, data=DATA, every=4):
         lambda size, share: td.TDRC(size, 2 * size, trace_decay=share, regularization=share, published=share > 0.5),
         lambda size, share: td.HTD(size, 2 * size, trace_decay=share),
         lambda size, share: td.HTD(td.Relative(size), trace_decay=share),
-        lambda size, share: td.ProximalGTD2(size, 2 * size, trace_decay=share),
+        lambda size, share: td.ProximalGTD2(size, 2 * size, trace_decay=share, expanded=True),
         lambda size, share: td.ETDBeta(size, trace_decay=share, follow_on_decay=1 - share),
         lambda size, share: td.ABTD(size, trace_decay=share),
     ],

@@ -69,7 +69,7 @@ def summed_updates(rule, data, decay, parameter=0.0):
     for x, next_x, reward, discount, ratio, chance in zip(data.features, data.next_features, *columns, strict=True):
         change, y = W @ (discount * next_x - x), incoming * decay * y + x
         step = Step(reward + change, ratio, discount, incoming, decay, decay, chance, 1, ratio, memory, parameter, 1, 1)
-        dot = Dots(W @ x, change, H @ x, H @ z, H @ y, *[np.nan] * 4)
+        dot = Dots(W @ x, change, H @ x, H @ z, H @ y, *[np.nan] * 5)
         trace = rule.trace(step, dot)
         z, incoming, memory = trace.decay * z + trace.gain * x, discount, trace.memory
         moves = rule.update(step, dot._replace(h_z=H @ z))

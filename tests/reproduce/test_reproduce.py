@@ -22,14 +22,13 @@ def test_our_numbers_agree_with_the_references(name, runs, references):
 
 
 def test_the_collision_study_on_a_coarser_grid(monkeypatch):
-    monkeypatch.setattr(collision, "_STEP_SIZES", [2.0**-9, 2.0**-8, 2.0**-6, 2.0**-5])
+    monkeypatch.setattr(collision, "_STEP_SIZES", [2.0**-9, 2.0**-8, 2.0**-6, 2.0**-5, 2.0**-4])
     monkeypatch.setattr(collision, "_TRACE_DECAYS", [0, 0.9, 1])
     monkeypatch.setattr(collision, "_SECONDARY_RATIOS", [1])
     result = reproduce.run("collision", runs=25)
-    assert result.updates == 11 * 12 * 25 * 20_000
+    assert result.updates == 11 * 15 * 25 * 20_000
     assert len(result.comparisons) == 31
-    # The paper has another form of proximal GTD2, as the study's note says.
-    assert [quantity for quantity in disagreements(result) if "Proximal" not in quantity] == []
+    assert disagreements(result) == []
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ class Interpreter:
         )
 
         def dots(z: Any, y: Any) -> Dots:
-            return Dots(w @ x, w @ change, h @ x, h @ z, h @ y, z @ x, z @ z, x @ x, change @ change)
+            return Dots(w @ x, w @ change, h @ x, h @ z, h @ y, z @ x, z @ z, x @ x, change @ change, x @ change)
 
         trace = self.rule.trace(step, dots(past.z, past.y))
         z, y = trace.decay * past.z + trace.gain * x, past.discount * decay * past.y + x

@@ -45,7 +45,6 @@ def reproduce(
             "name": name,
             "title": result.title,
             "method": result.method,
-            "note": result.note,
             "seed": seed,
             "picture": str(out),
         }
@@ -53,8 +52,6 @@ def reproduce(
         return
     print(result.title, textwrap.fill(result.method, 100), sep="\n", end="\n\n")
     print_table(map(_row, result.comparisons), ["", "ours", "reference", "agrees", "source"])
-    if result.note:
-        print("", textwrap.fill(result.note, 100), sep="\n")
     if result.updates:
         print(
             f"\n{result.updates:,} updates in {seconds:.1f} s: {result.updates / seconds / 1e6:,.0f} million a second."

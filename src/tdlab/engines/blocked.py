@@ -131,7 +131,7 @@ def _kernel(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., None]:
         for i in range(len(x)):
             difference[i] = entry = discount * next_x[i] - x[i]
             x_x, change_change = x_x + x[i] * x[i], change_change + entry * entry
-        dot = Dots(0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, np.float64(x_x), np.float64(change_change))
+        dot = Dots(0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, np.float64(x_x), np.float64(change_change), 0.0)
         change, tally = advance(Row(1.0, *row[1:]), dot, tally, settings)
         decay, gain = real(change.z_decay), real(change.z_gain)
         along_z, along_x, along_next = real(change.w.z), real(change.w.x), real(change.w.next_x)

@@ -62,15 +62,18 @@ def scatter(table: Any, coefficients: Any, x: Any) -> None:
 
 
 @inlined
-def squared_norms(table: Any, zero: Any, scratch: int, x: Any, next_x: Any, discount: float) -> tuple[float, float]:
-    """Of x and of γ'x' - x. Repeated indices are summed first, in a scratch column that is left zero."""
+def own_products(table: Any, zero: Any, scratch: int, x: Any, next_x: Any, discount: float) -> tuple[float, ...]:
+    """x·x, c·c and x·c, for c = γ'x' - x. Repeated indices are summed first, in a scratch column that is left zero."""
     if x[1] - x[0] == 1 and next_x[1] - next_x[0] == 1:
         now, then = np.float64(x[3][x[0]]), discount * next_x[3][next_x[0]]
-        return now * now, (now - then) ** 2 if x[2][x[0]] == next_x[2][next_x[0]] else now * now + then * then
+        if x[2][x[0]] == next_x[2][next_x[0]]:
+            return now * now, (then - now) ** 2, now * (then - now)
+        return now * now, now * now + then * then, -now * now
     scatter(table, with_lane(zero, -1.0, scratch), x)
     x_x = -lane(gather(table, zero, x), scratch)
     scatter(table, with_lane(zero, discount, scratch), next_x)
-    return x_x, _drain(table, zero, scratch, x) + _drain(table, zero, scratch, next_x)
+    x_change = lane(gather(table, zero, x), scratch)
+    return x_x, _drain(table, zero, scratch, x) + _drain(table, zero, scratch, next_x), x_change
 
 
 @inlined

@@ -116,7 +116,7 @@ def _row_loop(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., bool]:
     def sweep(table: Any, arrays: Any, rows: Any, done: Any, t: int) -> Dots:
         """Apply a row's change, if `done` has one, and take row t's dot products."""
         zero, discount = zeros(table, lanes), continuation(read_row(rows, t))
-        sums = Dots(zero, zero, zero, zero, zero, zero, zero, zero, zero)
+        sums = Dots(zero, zero, zero, zero, zero, zero, zero, zero, zero, zero)
         whole, rest = divmod(arrays[0].shape[1], lanes)
         for pack in range(whole):
             sums = sweep_pack(sums, table, pack, lanes, arrays, done, t, discount)
@@ -124,7 +124,8 @@ def _row_loop(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., bool]:
             sums = sweep_pack(sums, table, whole, rest, arrays, done, t, discount)
         with_h = (total(sums.h_x), total(sums.h_z), total(sums.h_y)) if secondary else (0.0, 0.0, 0.0)
         with_z = (total(sums.z_x), total(sums.z_z)) if traced else (0.0, 0.0)
-        return Dots(total(sums.w_x), total(sums.w_change), *with_h, *with_z, total(sums.x_x), total(sums.change_change))
+        norms = (total(sums.x_x), total(sums.change_change), total(sums.x_change))
+        return Dots(total(sums.w_x), total(sums.w_change), *with_h, *with_z, *norms)
 
     @inlined
     def learn_rows(table: Any, saved: Any, settings: Settings, rows: Any, arrays: Any, first: int, last: int) -> bool:

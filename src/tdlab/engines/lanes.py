@@ -94,6 +94,11 @@ def _three(cells: Any, row: int, lane: int) -> Any:
 
 
 @inlined
+def _six(cells: Any, row: int, lane: int) -> Any:
+    return _three(cells, row, lane) + _three(cells, row + 3, lane)
+
+
+@inlined
 def _pack_of(cells: Any, row: int, zero: Any, like: float) -> Any:
     return zero if is_absent(like) else load(cells, (row, 0), zero)
 
@@ -124,10 +129,8 @@ def _plus(total: Any, coefficient: Any, value: Any) -> Any:
 
 @inlined
 def _read(cells: Any, lane: int) -> tuple[Dots, Tally]:
-    dot = Dots(*_three(cells, _DOTS, lane), *_three(cells, _DOTS + 3, lane), *_three(cells, _DOTS + 6, lane))
-    return dot, Tally(
-        *_three(cells, _TALLY, lane), *_three(cells, _TALLY + 3, lane), *_three(cells, _TALLY + 6, lane)[:2]
-    )
+    dot = Dots(*_six(cells, _DOTS, lane), *_six(cells, _DOTS + 6, lane)[:4])
+    return dot, Tally(*_six(cells, _TALLY, lane), *_six(cells, _TALLY + 6, lane)[:2])
 
 
 @inlined
@@ -154,9 +157,8 @@ def _kernel(plan: Plan, shared: bool, turned: bool) -> Callable[..., None]:
 
     @inlined
     def advance_lane(cells: Any, lane: int, row: Row) -> tuple[Change, Tally]:
-        (dot, tally), (decay, parameter, published) = _read(cells, lane), _three(cells, 0, lane)
-        feature_count, alpha, beta = _three(cells, 3, lane)
-        return advance(Row(*row[:7], alpha, beta), dot, tally, Settings(decay, parameter, published, feature_count))
+        settings = _six(cells, 0, lane)
+        return advance(Row(*row[:7], *settings[4:]), *_read(cells, lane), Settings(*settings[:4]))
 
     @inlined
     def run_rule(cells: Any, row: Row) -> Change:
@@ -184,7 +186,7 @@ def _kernel(plan: Plan, shared: bool, turned: bool) -> Callable[..., None]:
     def sweep(table: Any, cells: Any, form: Any, done: Any, ahead: Any) -> None:
         """Apply a row's change, if `done` has one, and take the dot products of the row `ahead`."""
         zero = zeros(table, PACK)
-        sums, squares = Dots(zero, zero, zero, zero, zero, zero, zero, 0.0, 0.0), zero
+        sums, squares = Dots(zero, zero, zero, zero, zero, zero, zero, 0.0, 0.0, 0.0), zero
         for i in range(len(table)):
             if done is None:
                 vectors = read(table, i, zero)
@@ -209,6 +211,7 @@ def _kernel(plan: Plan, shared: bool, turned: bool) -> Callable[..., None]:
         if needs_norms:
             store(cells, (_DOTS + 7, 0), zero + sums.x_x)
             store(cells, (_DOTS + 8, 0), zero + sums.change_change)
+            store(cells, (_DOTS + 9, 0), zero + sums.x_change)
 
     @inlined
     def add_error(table: Any, cells: Any, form: Any, floor: float, sums: Any) -> None:

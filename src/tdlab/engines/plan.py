@@ -34,7 +34,7 @@ class Plan(NamedTuple):
 
     @property
     def needs_norms(self) -> bool:
-        return self.automatic or not {"z_x", "z_z", "x_x", "change_change"}.isdisjoint(self.rule.reads)
+        return self.automatic or not {"z_x", "z_z", "x_x", "change_change", "x_change"}.isdisjoint(self.rule.reads)
 
     @property
     def vectors(self) -> tuple[str, ...]:

@@ -68,14 +68,15 @@ def scalar_step(plan: Plan) -> Callable[[Row, Dots, Tally, Settings], tuple[Chan
     """A function from a row and its dot products to the coefficients that an engine applies."""
     trace_of, update_of = plan.rule.trace, plan.rule.update
     secondary, traced, automatic = plan.rule.secondary, plan.traced, plan.automatic
-    h_y, z_x, z_z, x_x, change_change = (name in plan.rule.reads for name in Dots._fields[4:])
+    h_y, z_x, z_z, x_x, change_change, x_change = (name in plan.rule.reads for name in Dots._fields[4:])
 
     @inlined
     def declared(dot: Dots) -> Dots:
         """An engine need not have computed the others."""
         extra = (dot.h_y if h_y else math.nan, dot.z_x if z_x else math.nan, dot.z_z if z_z else math.nan)
         norms = (dot.x_x if x_x else math.nan, dot.change_change if change_change else math.nan)
-        return Dots(*dot[:4], *extra, *norms)
+        x_with_change = dot.x_change if x_change else math.nan
+        return Dots(*dot[:4], *extra, *norms, x_with_change)
 
     @inlined
     def after(trace: Trace, y_decay: float, dot: Dots) -> Dots:

@@ -18,7 +18,7 @@ import numpy as np
 from tdlab.arrays import Floats, Integers, as_sparse
 from tdlab.compiling import inlined, read_only, variant
 from tdlab.engines.base import Engine
-from tdlab.engines.csr import csr_arrays, entries, gather, prefetch_row, scatter, squared_norms
+from tdlab.engines.csr import csr_arrays, entries, gather, own_products, prefetch_row, scatter
 from tdlab.engines.plan import ROWS_TYPE, SETTINGS_TYPE, Change, Plan, Settings, read_row, read_tally, write_fields
 from tdlab.engines.scalars import continuation, is_sound, plus, scalar_step
 from tdlab.engines.simd import aligned_zeros, is_absent, lane, load, store, with_lane, zeros
@@ -110,7 +110,7 @@ def _kernel(plan: Plan, *matrix_dtypes: tuple[Any, ...]) -> Callable[..., bool]:
         with_w = (lane(now, w_at), discount * lane(then, w_at) - lane(now, w_at))
         with_h = (h_scale * lane(now, h_at) if secondary else 0.0, pending.h_z, pending.h_y)
         with_z = (pending.scale * lane(now, u_at) if traced else 0.0, pending.z_z)
-        norms = squared_norms(table, zero, width - 1, x, next_x, discount) if needs_norms else (0.0, 0.0)
+        norms = own_products(table, zero, width - 1, x, next_x, discount) if needs_norms else (0.0, 0.0, 0.0)
         return Dots(*with_w, *with_h, *with_z, *norms), pending.y_scale * lane(now, y_at)
 
     @inlined

@@ -22,6 +22,7 @@ def accumulate(sums: Dots, vectors: Any, x: Any, change: Any) -> Dots:
         z_z=sums.z_z + z * z,
         x_x=sums.x_x + x * x,
         change_change=sums.change_change + change * change,
+        x_change=sums.x_change + x * change,
     )
 
 

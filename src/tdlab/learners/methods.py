@@ -71,18 +71,20 @@ class GTD2(GradientLearner):
 
     name = "gtd2"
     rule = gradient.GTD2
+    _expanded_rule = gradient.EXPANDED_GTD2
 
     expanded: bool = field(default=False, kw_only=True)
 
     def plan(self) -> Plan:
-        return super().plan()._replace(rule=gradient.EXPANDED_GTD2 if self.expanded else self.rule)
+        return super().plan()._replace(rule=self._expanded_rule if self.expanded else self.rule)
 
 
-class ProximalGTD2(GradientLearner):
+class ProximalGTD2(GTD2):
     """GTD2(λ) by extragradient steps, which bears larger step sizes (Liu et al. 2015)."""
 
     name = "proximal-gtd2"
     rule = gradient.PROXIMAL_GTD2
+    _expanded_rule = gradient.EXPANDED_PROXIMAL_GTD2
 
 
 class TDC(GradientLearner):

@@ -59,7 +59,7 @@ def study(runs: int, seed: int, progress: Progress) -> Reproduction:
         TDC(published=True),
         GTD2(published=True, expanded=True),
         HTD(),
-        ProximalGTD2(published=True),
+        ProximalGTD2(published=True, expanded=True),
         *tdrc,
         ETD(),
         ETDBeta(follow_on_decay=0.5),
@@ -87,8 +87,6 @@ def study(runs: int, seed: int, progress: Progress) -> Reproduction:
         _compare(result.best("trace_decay")),
         _draw(f"{title}: {runs:,} runs of {_STEPS:,} steps", result),
         updates=len(result) * runs * _STEPS,
-        note="Proximal GTD2 moves w along (h·z)(x - γ'x') here, and along (h·x)x - γ'(1 - λ)(h·z)x' in the "
-        "paper. The two have the same mean but not the same noise, so their best errors can differ.",
     )
 
 

@@ -62,4 +62,3 @@ class Reproduction:
     comparisons: list[Comparison]
     figure: Figure = field(repr=False)
     updates: int | None = None
-    note: str = ""

@@ -62,13 +62,23 @@ def htd(step: Step, dot: Dots) -> Update:
     return Update(w=Move(alpha * step.td_error, w.x, w.next_x), h=Move(beta * step.td_error, h.x, h.next_x))
 
 
+@inlined
+def one_step_ahead(step: Step, dot: Dots, error_gain: float) -> tuple[Step, Dots]:
+    """The same row, after a GTD2 step whose move of w adds `error_gain` to δ."""
+    h = regress(step, step.td_error, dot.h_x, step.h_ratio)
+    h_x = dot.h_x + h.z * dot.z_x + h.x * dot.x_x
+    h_z = dot.h_z + h.z * dot.z_z + h.x * dot.z_x
+    return Step(step.td_error + error_gain, *step[1:]), Dots(*dot[:2], h_x, h_z, *dot[4:])
+
+
 def proximal_gtd2(step: Step, dot: Dots) -> Update:
     """Look one GTD2 step ahead, and apply from here the GTD2 step that would be taken there."""
-    ahead = regress(step, step.td_error, dot.h_x, step.h_ratio)
-    td_error = step.td_error - step.step_size * dot.h_z * dot.change_change
-    h_x = dot.h_x + ahead.z * dot.z_x + ahead.x * dot.x_x
-    h_z = dot.h_z + ahead.z * dot.z_z + ahead.x * dot.z_x
-    return Update(w=along_difference(step, step.step_size * h_z), h=regress(step, td_error, h_x, step.h_ratio))
+    return gtd2(*one_step_ahead(step, dot, -step.step_size * dot.h_z * dot.change_change))
+
+
+def expanded_proximal_gtd2(step: Step, dot: Dots) -> Update:
+    correction = (1 - step.next_trace_decay) * dot.h_z * (dot.x_change + dot.change_change)
+    return expanded_gtd2(*one_step_ahead(step, dot, step.step_size * (dot.h_x * dot.x_change - correction)))
 
 
 def action_value_trace(step: Step, dot: Dots) -> Trace:
@@ -87,4 +97,5 @@ TDRC = Rule(tdrc, secondary=True)
 GTD_2008 = Rule(gtd_2008, secondary=True)
 HTD = Rule(htd, secondary=True, reads=("h_y",))
 PROXIMAL_GTD2 = Rule(proximal_gtd2, secondary=True, reads=("z_x", "z_z", "x_x", "change_change"))
+EXPANDED_PROXIMAL_GTD2 = Rule(expanded_proximal_gtd2, secondary=True, reads=(*PROXIMAL_GTD2.reads, "x_change"))
 GQ = Rule(gq, action_value_trace, secondary=True)

@@ -66,6 +66,7 @@ class Dots(NamedTuple):
     z_z: float
     x_x: float
     change_change: float
+    x_change: float
 
 
 class Trace(NamedTuple):
@@ -107,11 +108,6 @@ def importance_trace(step: Step, dot: Dots) -> Trace:
 _OPTIONAL = (*Dots._fields[4:], "target_probability")
 
 
-@functools.cache
-def _names_in(function: Any) -> set[str]:
-    return {name for part in with_helpers(function) for name in part.__code__.co_names}
-
-
 @dataclass(frozen=True)
 class Rule:
     """A method, as every engine runs it. Its functions must be ones that Numba can compile.
@@ -120,7 +116,7 @@ class Rule:
         update: How the weights move: a `Move`, or an `Update` if there are secondary weights.
         trace: How the trace moves, just before they do.
         secondary: Whether the method has secondary weights h.
-        reads: Which it uses of h_y, z_x, z_z, x_x, change_change and target_probability.
+        reads: Which it uses of h_y, z_x, z_z, x_x, change_change, x_change and target_probability.
         proportional: Whether the move is δ times something that no weight affects. Many predictions then share it.
     """
 
@@ -156,11 +152,12 @@ class Rule:
                 f"{self.update.__name__} must return move(...), or an Update if secondary=True, not {update}."
             )
 
-    @property
+    @functools.cached_property
     def trace_ignores_learning(self) -> bool:
         """Whether the trace is the same for any weights and step sizes. An outside rule's names might not show it."""
         learnt = {"td_error", "step_size", "secondary_step_size", *Dots._fields}
-        return self.identity is not None and learnt.isdisjoint(_names_in(self.trace))
+        names = (name for part in with_helpers(self.trace) for name in part.__code__.co_names)
+        return self.identity is not None and learnt.isdisjoint(names)
 
     @property
     def identity(self) -> str | None:
