@@ -117,7 +117,7 @@ def _compiled_and_plain(learner: RuleLearner, task: Task, engine: str, w: Floats
     layout: Any = as_sparse if engine == "sparse" else np.asarray
     rows = Transitions(**rows.arrays() | {"features": layout(plain.x), "next_features": layout(plain.next_x)})
     if engine == "lanes":
-        lanes = Lanes(Lineup([learner]), Gauge(np.eye(len(w)), w, 0.0, every=1), Schedule(_SAMPLED_STEPS))
+        lanes = Lanes(Lineup([learner]), Gauge(np.eye(len(w)), w, 0.0), Schedule(_SAMPLED_STEPS))
         lanes.learn(Draws(rows))
         return lanes.results().weights - w, weights[:1] - w
     learner.fit(rows)

@@ -5,6 +5,7 @@ axes, a measurement costs 2d multiplications in place of d²/2.
 """
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -16,62 +17,90 @@ from tdlab.compiling import inlined, read_only, variant
 from tdlab.draws import Draws
 from tdlab.engines.simd import load, load_first, store, zeros
 from tdlab.errors import InputError
-from tdlab.transitions import Transitions
 
 # Turning a row costs 2d² multiplications, which pays only if the error is measured about this often.
 _RAREST_MEASUREMENTS_TURNED = 4
+_MOST_ROUNDING_GROWTH = 1e3
 _COLUMNS_AT_ONCE = 8
+_latest = threading.local()
+"""A thread keeps the vectors of one stock, so memory doesn't grow with the tasks of a sweep."""
 
 
 class Gauge:
-    """A mean squared error of ‖matrix @ w - target‖² + floor, to be measured once in `every` steps.
+    """A mean squared error of ‖matrix @ w - target‖² + floor, in the features' own basis.
 
     Attributes:
-        turned: Whether lanes learn in the basis of its principal axes.
-        form: If so, a row (σ, c) for each axis, for a squared error of ‖σw - c‖² + floor. If not, an upper triangle R
-            for ‖R @ (w, -1)‖² + floor, and then three rows of zeros.
-        floor: The least squared error of any weights, or less.
+        form: An upper triangle R, for a squared error of ‖R @ (w, -1)‖² + `floor`; and then three rows of zeros.
     """
 
-    def __init__(self, matrix: Floats, target: Floats, floor: float, every: int) -> None:
+    turned = False
+
+    def __init__(self, matrix: Floats, target: Floats, floor: float) -> None:
         self.size = size = matrix.shape[1]
-        self.turned = every <= _RAREST_MEASUREMENTS_TURNED
         whole: Any = np.linalg.qr(np.pad(np.column_stack([matrix, target]), ((0, size + 1), (0, 0))), mode="r")
-        self._triangle = triangle = np.ascontiguousarray(whole[:-1])
-        self.floor = float(max(floor, 0) + whole[-1, -1] ** 2)
-        self._kept: tuple[Transitions | None, Floats] = None, np.empty(0)
-        self._basis = np.zeros((size if self.turned else 0, size + -size % _COLUMNS_AT_ONCE))
-        if self.turned:
-            left, lengths, self._axes = np.linalg.svd(triangle[:, :-1])
-            self.form = np.column_stack([lengths, np.vecdot(left.T, triangle[:, -1])])
-            self._basis[:, :size] = self._axes.T
-        else:
-            self.form = np.pad(triangle, ((0, 3), (0, 0)))
+        self._matrix, self._target = np.ascontiguousarray(whole[:-1, :-1]), whole[:-1, -1]
+        self.form, self.floor = np.pad(whole[:-1], ((0, 3), (0, 0))), float(max(floor, 0) + whole[-1, -1] ** 2)
+        self._basis = np.zeros((0, size + -size % _COLUMNS_AT_ONCE))
+
+    def suited_to(self, every: int, starts: Floats) -> "Gauge":
+        """The same error, turned if that is quicker and as accurate.
+
+        Turning mixes the features. That would round away the small ones, where they start with large weights.
+        """
+        if every > _RAREST_MEASUREMENTS_TURNED:
+            return self
+        if not starts.any():
+            return self._turned
+        scales, sizes = np.abs(self._matrix).max(axis=0), np.abs(starts)
+        mixed, apart = sizes.max(axis=1) / _MOST_ROUNDING_GROWTH, np.vecdot(sizes, scales / (scales.max() or 1))
+        return self._turned if (mixed <= apart).all() else self
 
     def vectors(self, draws: Draws) -> Floats:
         """The x, x' and γ'x' - x of each row of the stock, as lanes take them, with spare columns."""
-        data, (known, vectors) = draws.stock, self._kept
-        if known is not data:
+        data, (gauge, stock, vectors) = draws.stock, getattr(_latest, "kept", (None, None, np.empty(0)))
+        if gauge is not self or stock is not data:
             if data.features.shape[1] != self.size or data.rewards.ndim != 1:
                 raise InputError(f"These rows must have {self.size} features and one reward each.")
-            data.require_finite()
             pair = (np.ascontiguousarray(as_dense(x), np.float64) for x in (data.features, data.next_features))
             vectors = np.empty((len(data), 3, self._basis.shape[1]))
             _kernel()(*pair, data.continuation, self._basis, vectors)
             if draws.order is not None:
-                self._kept = data, vectors
+                _latest.kept = self, data, vectors
         return vectors
 
     def turn(self, weights: Floats) -> Floats:
-        return np.vecdot(self._axes, weights[:, None]) if self.turned else weights
+        return weights
 
     def turn_back(self, weights: Floats) -> Floats:
-        return np.vecdot(self._axes.T, weights[:, None]) if self.turned else weights
+        return weights
 
     def root_errors(self, weights: Floats) -> Any:
         """Of each row of weights, in the features' own basis."""
-        gaps = np.vecdot(self._triangle[:, :-1], weights[:, None]) - self._triangle[:, -1]
+        gaps = np.vecdot(self._matrix, weights[:, None]) - self._target
         return np.sqrt(np.vecdot(gaps, gaps) + self.floor)
+
+    @functools.cached_property
+    def _turned(self) -> "Gauge":
+        return _TurnedGauge(self._matrix, self._target, self.floor)
+
+
+class _TurnedGauge(Gauge):
+    """In the basis of the principal axes. `form` has a row (σ, c) for each, for ‖σw - c‖² + `floor`."""
+
+    turned = True
+
+    def __init__(self, matrix: Floats, target: Floats, floor: float) -> None:
+        super().__init__(matrix, target, floor)
+        left, lengths, self._axes = np.linalg.svd(self._matrix)
+        self.form = np.column_stack([lengths, np.vecdot(left.T, self._target)])
+        self._basis = np.zeros((self.size, self._basis.shape[1]))
+        self._basis[:, : self.size] = self._axes.T
+
+    def turn(self, weights: Floats) -> Any:
+        return np.vecdot(self._axes, weights[:, None])
+
+    def turn_back(self, weights: Floats) -> Any:
+        return np.vecdot(self._axes.T, weights[:, None])
 
 
 @functools.cache
@@ -83,7 +112,7 @@ def _kernel() -> Callable[..., None]:
         for row in range(len(features)):
             for column in range(0, size, _COLUMNS_AT_ONCE):
                 x = next_x = zero
-                if not len(basis):
+                if not len(basis):  # The gauge is not turned.
                     x = load_first(features, (row, column), zero, size - column)
                     next_x = load_first(next_features, (row, column), zero, size - column)
                 for i in range(len(basis)):

@@ -9,7 +9,7 @@ while one waits for its rule. No lane reads another, so one that diverges harms 
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -30,9 +30,20 @@ LANES = 2 * PACK
 """The fewest learners that keep the processor busy."""
 _PACKS_AT_ONCE = 4
 _STEPS_BETWEEN_LOOKS = 1024
-# The first row of each group of cells: settings and the two step sizes, a tally, dot products, a change, and so on.
-_GROUP_SIZES = (len(Settings._fields) + 2, len(Tally._fields), len(Dots._fields), 10, 1, 1)
-_TALLY, _DOTS, _CHANGE, _SQUARES, _DIVERGED, _CELLS = itertools.accumulate(_GROUP_SIZES)
+# Cells have a row for each field of these, and then for the squared error and for a count of failed checks.
+_FIELDS = ((*Settings._fields, "α", "β"), Tally._fields, Dots._fields, Change._fields[:4], Move._fields, Move._fields)
+_TALLY, _DOTS, _CHANGE, _W_MOVE, _H_MOVE, _SQUARES = itertools.accumulate(map(len, _FIELDS))
+_DIVERGED, _CELLS = _SQUARES + 1, _SQUARES + 2
+_W_X, _W_CHANGE, _H_X, _H_Z, _H_Y, _Z_X, _Z_Z, _X_X, _CHANGE_CHANGE, _X_CHANGE = range(_DOTS, _CHANGE)
+_H_SHRINK = _CHANGE + Change._fields.index("h_shrink")
+
+
+class Timing(NamedTuple):
+    """The error is measured `measurements` times: after `first` rows, and then after each `period` more."""
+
+    first: int
+    period: int
+    measurements: int
 
 
 class LanesEngine:
@@ -40,13 +51,10 @@ class LanesEngine:
 
     Args:
         weights: (learners, d), to start from.
-        timing: (first, period, count): the error is measured `count` times, after rows first, first + period, ...
         points: The number of bins in which measurements are summed.
     """
 
-    def __init__(
-        self, packing: Packing, weights: Floats, gauge: Gauge, timing: tuple[int, int, int], points: int
-    ) -> None:
+    def __init__(self, packing: Packing, weights: Floats, gauge: Gauge, timing: Timing, points: int) -> None:
         self._packing, self._gauge, self._timing, self.measured = packing, gauge, timing, 0
         packs = len(packing.learner_in)
         self._cells = aligned_zeros((packs, _CELLS, PACK), np.float64)
@@ -140,12 +148,13 @@ def _check(cells: Any, lane: int) -> None:
 
 
 @inlined
-def _check_all(cells: Any) -> bool:
-    """Whether every lane has diverged."""
+def _check_all(cells: Any, packs: range) -> bool:
+    """Whether every lane of these packs has diverged."""
     lost = True
-    for lane in range(PACK):
-        _check(cells, lane)
-        lost &= cells[_DIVERGED, lane] > 0
+    for pack in packs:
+        for lane in range(PACK):
+            _check(cells[pack], lane)
+            lost &= cells[pack, _DIVERGED, lane] > 0
     return lost
 
 
@@ -174,11 +183,11 @@ def _kernel(plan: Plan, shared: bool, turned: bool) -> Callable[..., None]:
                 _put_three(cells, _TALLY + 4, lane, tally[4:7])
             if traced and not shared:
                 _put_three(cells, _CHANGE, lane, (change.z_decay, change.z_gain, change.y_decay if hybrid else 0.0))
-            _put(cells, _CHANGE + 3, lane, change.h_shrink)
-            _put_three(cells, _CHANGE + 4, lane, change.w)
-            _put_three(cells, _CHANGE + 7, lane, change.h)
-        w, h = _three_packs(cells, _CHANGE + 4, zero, like.w), _three_packs(cells, _CHANGE + 7, zero, like.h)
-        shrink = _pack_of(cells, _CHANGE + 3, zero, like.h_shrink)
+            _put(cells, _H_SHRINK, lane, change.h_shrink)
+            _put_three(cells, _W_MOVE, lane, change.w)
+            _put_three(cells, _H_MOVE, lane, change.h)
+        w, h = _three_packs(cells, _W_MOVE, zero, like.w), _three_packs(cells, _H_MOVE, zero, like.h)
+        shrink = _pack_of(cells, _H_SHRINK, zero, like.h_shrink)
         traces = like[:3] if shared else _three_packs(cells, _CHANGE, zero, like[:3])
         return Change(*traces, shrink, 0.0, Move(*w), Move(*h))
 
@@ -197,21 +206,21 @@ def _kernel(plan: Plan, shared: bool, turned: bool) -> Callable[..., None]:
             if turned:
                 squares = plus_axis(squares, form, i, vectors[0])
         store(cells, (_SQUARES, 0), squares)
-        store(cells, (_DOTS, 0), sums.w_x)
-        store(cells, (_DOTS + 1, 0), sums.w_change)
+        store(cells, (_W_X, 0), sums.w_x)
+        store(cells, (_W_CHANGE, 0), sums.w_change)
         if secondary:
-            store(cells, (_DOTS + 2, 0), sums.h_x)
+            store(cells, (_H_X, 0), sums.h_x)
         if secondary and traced:
-            store(cells, (_DOTS + 3, 0), sums.h_z)
+            store(cells, (_H_Z, 0), sums.h_z)
         if hybrid:
-            store(cells, (_DOTS + 4, 0), sums.h_y)
+            store(cells, (_H_Y, 0), sums.h_y)
         if needs_norms and traced:
-            store(cells, (_DOTS + 5, 0), sums.z_x)
-            store(cells, (_DOTS + 6, 0), sums.z_z)
+            store(cells, (_Z_X, 0), sums.z_x)
+            store(cells, (_Z_Z, 0), sums.z_z)
         if needs_norms:
-            store(cells, (_DOTS + 7, 0), zero + sums.x_x)
-            store(cells, (_DOTS + 8, 0), zero + sums.change_change)
-            store(cells, (_DOTS + 9, 0), zero + sums.x_change)
+            store(cells, (_X_X, 0), zero + sums.x_x)
+            store(cells, (_CHANGE_CHANGE, 0), zero + sums.change_change)
+            store(cells, (_X_CHANGE, 0), zero + sums.x_change)
 
     @inlined
     def add_error(table: Any, cells: Any, form: Any, floor: float, sums: Any) -> None:
@@ -231,13 +240,9 @@ def _kernel(plan: Plan, shared: bool, turned: bool) -> Callable[..., None]:
             ahead = vectors[order[0]]
             for pack in packs:
                 sweep(tables[pack], cells[pack], form, None, ahead)
-            for t in range(last + 2):
-                if t % _STEPS_BETWEEN_LOOKS == 0 or t > last:
-                    lost = True
-                    for pack in packs:
-                        lost &= _check_all(cells[pack])
-                    if lost or t > last:
-                        break
+            for t in range(last + 1):
+                if t % _STEPS_BETWEEN_LOOKS == 0 and _check_all(cells, packs):
+                    break
                 while first + measured * period <= times[t] and measured < measurements:
                     point = np.uint64(measured * sums.shape[1]) // np.uint64(measurements)
                     for pack in packs:
@@ -248,6 +253,7 @@ def _kernel(plan: Plan, shared: bool, turned: bool) -> Callable[..., None]:
                 for pack in packs:
                     change = run_rule(cells[pack], row)
                     sweep(tables[pack], cells[pack], form, (change, behind), ahead)
+            _check_all(cells, packs)
 
     real, flag, matrix, joined = numba.float64, numba.boolean, read_only(np.float64, 2, "C"), numba.types.Tuple
     stream = (read_only(np.int64, 1, "C"), read_only(np.uint64, 1, "C"), flag, ROWS_TYPE, read_only(np.float64, 3, "C"))

@@ -10,7 +10,7 @@ import numpy as np
 from tdlab.arrays import Flags, Floats, Integers
 from tdlab.draws import Draws
 from tdlab.engines.gauge import Gauge
-from tdlab.engines.lanes import LanesEngine
+from tdlab.engines.lanes import LanesEngine, Timing
 from tdlab.engines.packing import Packing
 from tdlab.errors import DivergenceError, InputError
 from tdlab.learners.incremental import RuleLearner, largest_feature
@@ -130,15 +130,15 @@ class Lanes:
     """
 
     def __init__(self, lineup: Lineup, gauge: Gauge, schedule: Schedule, start: Floats | None = None) -> None:
-        self._gauge, self._schedule, self._rows = gauge, schedule, 0
         self._starts = lineup.starts(np.zeros(gauge.size) if start is None else start)
+        self._gauge, self._schedule, self._rows = gauge.suited_to(schedule.every, self._starts), schedule, 0
         self._unmeasured = bool(self._starts.any())
         self._runs = [(group, _Run(self._engine(group), group.first.lookahead())) for group in lineup.groups]
 
     def learn(self, draws: Draws) -> None:
-        """Take the next rows of the stream."""
+        """Take the next rows of the stream, whose features must be finite."""
         vectors = self._gauge.vectors(draws)
-        largest = largest_feature(draws.stock) if self._unmeasured else 0.0
+        largest = largest_feature(draws.distinct()) if self._unmeasured else 0.0
         self._unmeasured &= not largest
         for group, run in self._runs:
             group.first.check(draws.stock)
@@ -169,7 +169,7 @@ class Lanes:
 
     def _engine(self, group: _Group) -> LanesEngine:
         schedule, rows_per_step = self._schedule, 1 + group.first.paired
-        timing = (rows_per_step, rows_per_step * schedule.every, schedule.measurements)
+        timing = Timing(rows_per_step, rows_per_step * schedule.every, schedule.measurements)
         return LanesEngine(group.packing, self._starts[group.places], self._gauge, timing, schedule.bins)
 
     def _look_ahead(self, run: _Run, lookahead: Lookahead, data: Transitions) -> None:

@@ -115,7 +115,7 @@ def _early_errors(task: Task, error_form: ErrorForm, seed: int) -> Floats:
     """For each n and step size, the mean of the errors at the ends of the first episodes."""
     data = Transitions.concatenate(list(_episodes(task, _EARLY_EPISODES, seed, rows=1024)))
     learners = [NStepTD(step_size, n=n) for n in _LENGTHS for step_size in _STEP_SIZES]
-    lanes = Lanes(Lineup(learners), Gauge(*error_form, every=1), Schedule(len(data), points=len(data)))
+    lanes = Lanes(Lineup(learners), Gauge(*error_form), Schedule(len(data), points=len(data)))
     lanes.learn(Draws(data))
     return np.reshape(lanes.results().curve[:, data.terminated].mean(axis=1), (len(_LENGTHS), -1))
 

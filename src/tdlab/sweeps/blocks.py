@@ -107,7 +107,7 @@ def _starting_from(learner: Learner[Any], weights: Floats) -> Learner[Any]:
 
 
 def _in_lanes(lineup: Lineup, of: Prediction, chunks: Iterator[Draws], schedule: Schedule) -> Scores:
-    lanes = Lanes(lineup, of.gauge(schedule.every), schedule, of.initial_weights)
+    lanes = Lanes(lineup, of.gauge, schedule, of.initial_weights)
     for chunk in chunks:
         lanes.learn(chunk)
     found = lanes.results()

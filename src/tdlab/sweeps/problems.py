@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -27,17 +27,15 @@ class Prediction:
     initial_weights: Floats
     source: str = ""
     """A digest of logged rows, since a few of them and their error form don't tell one log from another."""
-    _gauges: dict[int, Gauge] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def feature_count(self) -> int:
         return len(self.initial_weights)
 
-    def gauge(self, every: int) -> Gauge:
-        if every not in self._gauges:
-            matrix, target, floor = self.error_form
-            self._gauges[every] = Gauge(as_dense(matrix), target, floor, every)
-        return self._gauges[every]
+    @functools.cached_property
+    def gauge(self) -> Gauge:
+        matrix, target, floor = self.error_form
+        return Gauge(as_dense(matrix), target, floor)
 
     def root_error(self, weights: Floats) -> float:
         matrix, target, floor = self.error_form

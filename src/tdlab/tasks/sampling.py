@@ -71,9 +71,10 @@ def _walk(state: Any, cumulative: Floats, guide: Any, following: Integers, unifo
 
 @kernel
 def _redraw(states: Integers, cumulative: Floats, guide: Integers, uniforms: Floats) -> Integers:
+    drawn = np.empty(len(states), np.int64)
     for step in range(len(states)):
-        states[step] = _choose(cumulative, guide[states[step]], uniforms[step])
-    return states
+        drawn[step] = _choose(cumulative, guide[states[step]], uniforms[step])
+    return drawn
 
 
 @inlined
