@@ -12,6 +12,7 @@ import tdlab as td
 from tdlab.draws import Draws
 from tdlab.engines.gauge import Gauge
 from tdlab.learners.lanes import Lanes, Lineup, Schedule
+from tdlab.rules import Rule, move
 
 STEPS, FEATURES = 120, 5
 rng = np.random.default_rng(0)
@@ -66,6 +67,22 @@ def test_lanes_that_share_traces_match_dense(method):
     learners = [method(*[size] * (1 + method.rule.secondary), trace_decay=decay) for size, decay in grid]
     assert Lineup(learners).groups[0].packing.shared
     assert_like_dense(learners)
+
+
+def fickle(step, dot):
+    size = step.step_size * step.td_error
+    if not step.next_trace_decay:
+        return move(next_x=size)
+    return move(z=size) if step.td_error > 0 else move(x=size)
+
+
+class Fickle(td.TraceLearner):
+    name = "fickle"
+    rule = Rule(fickle)
+
+
+def test_a_coefficient_that_only_some_lanes_or_steps_set_is_kept():
+    assert_like_dense([Fickle(size, trace_decay=0.5) for size in np.linspace(0.001, 0.05, 20)])
 
 
 def test_rare_measurements_need_no_change_of_basis():

@@ -146,7 +146,10 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def is_absent(_: Any, coefficient: Any) -> Any:
-    """Whether the compiler can tell that a coefficient is always zero, as those that a rule doesn't set are."""
+    """Whether the compiler can tell that a coefficient is always zero, as those that a rule doesn't set are.
+
+    LLVM never copies this test into the arms of a branch, so a zero on just one arm doesn't count.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         known = _call(builder, "llvm.is.constant.f64", ir.IntType(1), arguments[0])
