@@ -1,5 +1,6 @@
 """A user's own rule: where it runs, the mistakes that are explained, and those that `check_rule` finds."""
 
+import copy
 import fractions
 import subprocess
 import sys
@@ -43,6 +44,11 @@ def test_it_is_saved_and_loaded(tmp_path):
     Damped(0.5, trace_decay=0.5).fit(data[:40]).save(tmp_path / "mine.npz")
     loaded = td.load(tmp_path / "mine.npz")
     assert_allclose(loaded.partial_fit(data[40:]).weights, Damped(0.5, trace_decay=0.5).fit(data).weights, atol=1e-14)
+
+
+def test_a_copy_is_the_same_rule_and_needs_no_compiling():
+    assert copy.deepcopy(Damped.rule) is Damped.rule
+    assert copy.copy(one_vector.TD) == one_vector.TD
 
 
 def test_it_is_swept():

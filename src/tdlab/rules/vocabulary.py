@@ -8,7 +8,7 @@ add to w and h. Whatever it doesn't read or set is compiled away.
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from tdlab.compiling import inlined
 from tdlab.errors import InputError
@@ -139,7 +139,11 @@ class Rule:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process must make the functions ready for itself."""
-        return Rule, (self.update, self.trace, self.secondary, self.reads)
+        return Rule, (self.update, self.trace, self.secondary, self.reads, self.proportional)
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        """A learner's state is copied at each `partial_fit`, and building an outside rule again would compile it."""
+        return self
 
     def _check_results(self) -> None:
         trace, update = (returned_type(function, Step, Dots) for function in (self.trace, self.update))
