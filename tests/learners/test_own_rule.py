@@ -63,7 +63,10 @@ def test_it_compiles_in_a_process_that_is_sent_its_code():
     cloudpickle.register_pickle_by_value(sys.modules[__name__])
     sent = cloudpickle.dumps(Damped(1.0))
     cloudpickle.unregister_pickle_by_value(sys.modules[__name__])
-    program = "import pickle, sys; print(pickle.load(sys.stdin.buffer).step([1.0], 1, [0.0], 0).weights[0])"
+    program = (
+        "import pickle, sys; sent = sys.stdin.buffer.read(); rule = pickle.loads(sent).rule; "
+        "again = pickle.loads(sent); assert again.rule is rule; print(again.step([1.0], 1, [0.0], 0).weights[0])"
+    )
     assert float(subprocess.run([sys.executable, "-c", program], input=sent, stdout=subprocess.PIPE).stdout) == 0.5
 
 

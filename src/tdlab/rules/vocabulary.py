@@ -6,8 +6,9 @@ add to w and h. Whatever it doesn't read or set is compiled away.
 """
 
 import functools
+import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from tdlab.compiling import inlined
@@ -125,6 +126,7 @@ class Rule:
     secondary: bool = False
     reads: tuple[str, ...] = ()
     proportional: bool = False
+    _token: uuid.UUID = field(default_factory=uuid.uuid4, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "reads", (self.reads,) if isinstance(self.reads, str) else tuple(self.reads))
@@ -138,8 +140,7 @@ class Rule:
             self._check_results()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process must make the functions ready for itself."""
-        return Rule, (self.update, self.trace, self.secondary, self.reads, self.proportional)
+        return _received, (self._token, self.update, self.trace, self.secondary, self.reads, self.proportional)
 
     def __deepcopy__(self, memo: Any) -> Self:
         """A learner's state is copied at each `partial_fit`, and building an outside rule again would compile it."""
@@ -170,3 +171,13 @@ class Rule:
         if all(str(function.__module__).startswith(f"{__package__}.") for function in functions):
             return f"{[function.__qualname__ for function in functions]} {self.secondary} {self.reads}"
         return None
+
+
+_RECEIVED: dict[uuid.UUID, Rule] = {}
+
+
+def _received(token: uuid.UUID, *fields: Any) -> Rule:
+    """A rule from another process. Each job brings new copies of its functions, and only the first are compiled."""
+    if token not in _RECEIVED:
+        _RECEIVED[token] = Rule(*fields)
+    return _RECEIVED[token]
