@@ -18,7 +18,7 @@ class Values(NamedTuple):
     successor: Floats
 
     def td_errors(self, steps: Steps, discount: float) -> Floats:
-        return steps.reward + np.where(steps.terminated, 0.0, discount * self.successor) - self.action
+        return steps.td_errors(discount, self.action, self.successor)
 
 
 def trace_weights(steps: Steps, policy: Policy | None) -> Floats:

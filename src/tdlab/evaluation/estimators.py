@@ -117,7 +117,11 @@ def mean_squared_ratio(log: Log, policy: Policy) -> float:
     """How many logged steps it takes to say as much as one of the policy's own. Without propensities, a guess."""
     if not log.has_propensities:
         return len(log.actions)
-    return max(1.0, sum(float(np.sum(ratios_of(steps, policy) ** 2)) for steps in log.batches()) / log.transitions)
+    return max(1.0, _second_moment(log, policy))
+
+
+def _second_moment(log: Log, policy: Policy) -> float:
+    return sum(float(np.sum(ratios_of(steps, policy) ** 2)) for steps in log.batches()) / log.transitions
 
 
 def weighted_importance_sampling(units: Units, policy: Policy, discount: float, longest: int) -> Sampled:
@@ -149,17 +153,16 @@ def weighted_importance_sampling(units: Units, policy: Policy, discount: float, 
 def state_value_lstd(units: Units, policy: Policy, discount: float) -> tuple[Sampled, float]:
     """What `fit` learns, at the largest λ up to 0.9 that keeps the trace's variance small; and that λ."""
     log = units.log
-    second_moment = sum(np.sum(ratios_of(steps, policy) ** 2) for steps in log.batches()) / log.transitions
-    trace_decay = round(min(0.9, 0.7 / float(discount * second_moment**0.5 or 1)), 1)
+    trace_decay = round(min(0.9, 0.7 / float(discount * _second_moment(log, policy) ** 0.5 or 1)), 1)
     encoding = encode(log, policy, discount)
     system = encoding.system(trace_decay)
     weights, adjoint = system.fixed_point(), system.adjoint(encoding.mean_start())
     totals, inherited = Totals(units), Running()
     for steps, unit in units.batches():
         (x, next_x), ratios = encoding.features(steps), encoding.ratios(steps)
-        own, decay = ratios * (x @ adjoint), discount * trace_decay
-        errors = steps.reward + np.where(steps.terminated, 0.0, discount * (next_x @ weights)) - x @ weights
+        values, own, decay = x @ weights, ratios * (x @ adjoint), discount * trace_decay
+        errors = steps.td_errors(discount, values, next_x @ weights)
         moved = (own + ratios * inherited.before(steps, decay * ratios, decay * own)) * errors
-        totals.add(unit, episodes=steps.first, starts=steps.first * (x @ weights), moved=moved)
+        totals.add(unit, episodes=steps.first, starts=steps.first * values, moved=moved)
     starts = totals.mean("starts")
     return replace(starts, influence=starts.influence + totals["moved"]), trace_decay

@@ -39,7 +39,7 @@ def choose_trace_decay(encoding: Encoding) -> float:
             np.where(steps.episode % 2, held_out[1] @ x.T, held_out[0] @ x.T) for x in encoding.features(steps)
         )
         # The target is V-trace's return under the last candidate: on-policy, the episode's own return.
-        errors = steps.reward + np.where(steps.terminated, 0.0, encoding.discount * then[-1]) - now[-1]
+        errors = steps.td_errors(encoding.discount, now[-1], then[-1])
         ratios = encoding.ratios(steps)
         kept = encoding.discount * np.minimum(ratios, 1)
         for loss, trace, gap in zip(losses, traces, now - now[-1], strict=True):

@@ -256,9 +256,7 @@ class Learner(ABC, Generic[StateType]):
         return self._collect(lambda state: state.weights(features))
 
     def _take(self, data: Transitions, learn: Callable[[StateType, Transitions], None], afresh: bool = False) -> Self:
-        if not isinstance(data, Transitions):
-            raise InputError(f"Learners take `Transitions(features, rewards, ...)`, not {type(data).__name__}.")
-        data.require_intact()
+        require_transitions(data)
         self.check(data)
         with self._turns.lock:
             self._progress.shortcut = None
@@ -310,6 +308,12 @@ class Learner(ABC, Generic[StateType]):
     def _require_width(width: int, shape: tuple[int, ...]) -> None:
         if width != shape[0]:
             raise InputError(f"This learner has {shape[0]} features, but these rows have {width}. Give the same ones.")
+
+
+def require_transitions(data: Any) -> None:
+    if not isinstance(data, Transitions):
+        raise InputError(f"Learners take `Transitions(features, rewards, ...)`, not {type(data).__name__}.")
+    data.require_intact()
 
 
 def one_transition(

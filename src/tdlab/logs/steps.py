@@ -57,6 +57,9 @@ class Steps:
     def __len__(self) -> int:
         return len(self.row)
 
+    def td_errors(self, discount: float, values: Floats, next_values: Floats) -> Floats:
+        return self.reward + np.where(self.terminated, 0.0, discount * next_values) - values
+
     def arrays(self) -> Columns:
         return {name: array for name, array in vars(self).items() if array is not None}
 

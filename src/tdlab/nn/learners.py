@@ -18,7 +18,7 @@ from tdlab import checks
 from tdlab.arrays import Floats, Integers, Matrix, as_dense
 from tdlab.errors import GROWTH_LIMIT, DivergenceError, InputError
 from tdlab.features.base import slices
-from tdlab.learners.base import as_row, one_transition
+from tdlab.learners.base import as_row, one_transition, require_transitions
 from tdlab.nn import losses
 from tdlab.nn.batches import Batch, tensor_like, trainable, values_of
 from tdlab.transitions import Transitions
@@ -129,10 +129,8 @@ class NetworkLearner(ABC):
             raise DivergenceError(self._failure.step, self._failure.remedy)
 
     def _take(self, data: Transitions, passes: int, progress: _Progress) -> Self:
-        if not isinstance(data, Transitions):
-            raise InputError(f"Learners take `Transitions(features, rewards, ...)`, not {type(data).__name__}.")
+        require_transitions(data)
         checks.count("passes", passes)
-        data.require_intact()
         values = [self._finite_values(name, getattr(data, name)) for name in ("features", "next_features")]
         with self._undone_on_failure(progress), torch.enable_grad():
             sizes = [data.rewards] if progress.scale else [data.rewards, *values]
