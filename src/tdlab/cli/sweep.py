@@ -70,8 +70,6 @@ def sweep(
     """
     from tdlab import sweeps
     from tdlab.logs.writing import table_format
-    from tdlab.plots import sweeps as plots
-    from tdlab.plots.saving import save
 
     if out is not None:
         table_format(out)
@@ -104,7 +102,10 @@ def sweep(
         result.save(out)
         say(f"Wrote {out}")
     if plot is not None:
-        save(plots.draw(result, plain(task)), plot)
+        from tdlab.plots.saving import save
+        from tdlab.plots.sweeps import draw
+
+        save(draw(result, plain(task)), plot)
         say(f"Wrote {plot}")
     if json:
         facts = {name: getattr(result, name) for name in ("measure", "steps", "runs", "every", "seed")}

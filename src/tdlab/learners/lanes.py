@@ -1,5 +1,6 @@
 """Run many settings of one method side by side on one stream, measuring their errors."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -137,7 +138,7 @@ class Lanes:
 
     def learn(self, draws: Draws) -> None:
         """Take the next rows of the stream, whose features must be finite."""
-        vectors = self._gauge.vectors(draws)
+        vectors, copied = self._gauge.vectors(draws), functools.cache(draws.transitions)
         largest = largest_feature(draws.distinct()) if self._unmeasured else 0.0
         self._unmeasured &= not largest
         for group, run in self._runs:
@@ -147,7 +148,7 @@ class Lanes:
             if run.lookahead is None:
                 run.engine.learn(draws, vectors, np.arange(self._rows, self._rows + draws.length))
             else:
-                self._look_ahead(run, run.lookahead, draws.transitions())
+                self._look_ahead(run, run.lookahead, copied())
         self._rows += draws.length
 
     def results(self) -> LaneResults:

@@ -16,7 +16,6 @@ from tdlab.reproduce.registry import Progress, reproduction
 from tdlab.reproduce.results import BOOK, INDEPENDENT, Comparison, Reproduction
 from tdlab.sweeps.plan import run_seed
 from tdlab.tasks import Task
-from tdlab.tasks.measures import ErrorForm
 from tdlab.transitions import Transitions
 
 _STATES = np.arange(1, 1001)
@@ -57,9 +56,10 @@ def bootstrapping(runs: int, seed: int, progress: Progress) -> Reproduction:
     task, title = tasks.random_walk_1000(), "Bootstrapping on the 1,000-state random walk"
     learned, limit = _learn(task, TD(2e-4), seed), task.fixed_point()
     finer, by_run = tasks.random_walk_1000(groups=20), []
-    error_form = finer.error_form("unweighted")
+    lineup = Lineup([NStepTD(step_size, n=n) for n in _LENGTHS for step_size in _STEP_SIZES])
+    gauge = Gauge(*finer.error_form("unweighted"))
     for run in range(runs):
-        by_run.append(_early_errors(finer, error_form, run_seed(seed, run)))
+        by_run.append(_early_errors(finer, lineup, gauge, run_seed(seed, run)))
         progress((run + 1) / runs)
     errors, spreads = np.mean(by_run, axis=0), np.std(by_run, axis=0, ddof=1) / np.sqrt(runs)
     initial = np.sqrt(np.mean(finer.true_values(visited_only=True) ** 2))
@@ -111,11 +111,10 @@ def _learn(task: Task, learner: RuleLearner, seed: int) -> Floats:
     return learner.weights
 
 
-def _early_errors(task: Task, error_form: ErrorForm, seed: int) -> Floats:
+def _early_errors(task: Task, lineup: Lineup, gauge: Gauge, seed: int) -> Floats:
     """For each n and step size, the mean of the errors at the ends of the first episodes."""
     data = Transitions.concatenate(list(_episodes(task, _EARLY_EPISODES, seed, rows=1024)))
-    learners = [NStepTD(step_size, n=n) for n in _LENGTHS for step_size in _STEP_SIZES]
-    lanes = Lanes(Lineup(learners), Gauge(*error_form), Schedule(len(data), points=len(data)))
+    lanes = Lanes(lineup, gauge, Schedule(len(data), points=len(data)))
     lanes.learn(Draws(data))
     return np.reshape(lanes.results().curve[:, data.terminated].mean(axis=1), (len(_LENGTHS), -1))
 
