@@ -9,7 +9,7 @@ import functools
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from tdlab.compiling import inlined
 from tdlab.errors import InputError
@@ -140,11 +140,8 @@ class Rule:
             self._check_results()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _received, (self._token, self.update, self.trace, self.secondary, self.reads, self.proportional)
-
-    def __deepcopy__(self, memo: Any) -> Self:
-        """A learner's state is copied at each `partial_fit`, and building an outside rule again would compile it."""
-        return self
+        _BY_TOKEN.setdefault(self._token, self)
+        return _same_rule, (self._token, self.update, self.trace, self.secondary, self.reads, self.proportional)
 
     def _check_results(self) -> None:
         trace, update = (returned_type(function, Step, Dots) for function in (self.trace, self.update))
@@ -173,11 +170,11 @@ class Rule:
         return None
 
 
-_RECEIVED: dict[uuid.UUID, Rule] = {}
+_BY_TOKEN: dict[uuid.UUID, Rule] = {}
 
 
-def _received(token: uuid.UUID, *fields: Any) -> Rule:
-    """A rule from another process. Each job brings new copies of its functions, and only the first are compiled."""
-    if token not in _RECEIVED:
-        _RECEIVED[token] = Rule(*fields)
-    return _RECEIVED[token]
+def _same_rule(token: uuid.UUID, *fields: Any) -> Rule:
+    """A process builds each rule once, since that compiles it. Each `partial_fit` copies one, and so does each job."""
+    if token not in _BY_TOKEN:
+        _BY_TOKEN[token] = Rule(*fields)
+    return _BY_TOKEN[token]
