@@ -1,115 +1,187 @@
-"""How often the default interval holds the truth, and the verdict is right, over many simulated logs.
+"""How often the default intervals hold the truth, and the verdict is right, over many simulated logs.
 
-Needs pandas, Gymnasium and `pip install --no-deps icu-sepsis`. The exit status is 1 if a cell misses a target.
+Needs pandas and Gymnasium, and for the classic suite `pip install --no-deps icu-sepsis`. The exit status is 1 if a
+target is missed. For a ranking, intervals hold if all do at once, a verdict is wrong if any is, and the other figures
+are over all its policies. A refused log, or an absent interval, counts as not holding and as infinitely wide.
 """
 
 import argparse
+import contextlib
 import functools
-import itertools
+import hashlib
+import importlib
+import json
 import multiprocessing
 import os
 import sys
+import time
 import zlib
 from concurrent.futures import ProcessPoolExecutor
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from simulators import TASKS
 from timing import print_table
 
 import tdlab as td
 
-TARGETS = ("near", "far")
+TRUTHS = Path(__file__).resolve().parents[1] / "build" / "truths"
+VARIANTS = {
+    "given": (True, False),
+    "given-inert": (True, True),
+    "absent": (False, False),
+    "absent-inert": (False, True),
+}
 HEADER = [
-    *("Task", "Target", "Episodes", "Truth", "Logged", "Holds", "No interval", "Wrong verdict", "Right verdict"),
-    *("Bias", "RMSE", "Width", "Doubly robust width", "Misses"),
+    *("World", "Kind", "Propensities", "True gain", "Gain holds", "Value holds", "No interval", "Wrong verdict"),
+    *("Right verdict", "Gain bias", "Gain RMSE", "Value RMSE", "Gain width", "Value width", "Seconds", "Misses"),
 ]
-# The most RMSE and median width allowed on ICU-Sepsis at 5,000 episodes.
-TIGHTNESS = {"near": (0.010, 0.045), "far": (0.018, 0.08)}
+LEAST_COVERAGE, LEAST_OVERALL_COVERAGE, MOST_WRONG = 0.9, 0.93, 0.05
+SIGNS = {"better": 1, "worse": -1, "cannot tell": 0}
+ABSENT = np.nan, np.nan
 
 
-@functools.cache
-def task_named(name):
-    return TASKS[name]()
+class Cell(NamedTuple):
+    row: list
+    gain_holds: float
+    value_holds: float
+    missed: bool
 
 
-def true_value(name, policy):
-    return float(task_named(name).value(policy))
+def worlds_of(suite):
+    return importlib.import_module(f"worlds.{suite}").WORLDS
 
 
-def evaluate_log(name, episodes, targets, seed):
-    """One log's evaluation of each target. The log depends on the task, its size and the seed alone."""
-    task = task_named(name)
-    arguments = task.log(episodes, np.random.default_rng([zlib.crc32(name.encode()), episodes, seed]))
-    results = []
-    for frame, columns, policy in map(arguments, targets):
-        try:
-            results.append(td.evaluate(td.read_log(frame, **columns), policy=policy, discount=task.discount))
-        except Exception as error:
-            error.add_note(f"In {name}, with {episodes} episodes and seed {seed}.")
-            raise
-    return results
+def truth(suite, world, inert):
+    """Kept on disk until a module that defines the world changes."""
+    modules = {"simulators", f"worlds.{suite}", *(parent.__module__ for parent in type(world).__mro__[:-1])}
+    source = b"".join(Path(importlib.import_module(name).__file__).read_bytes() for name in sorted(modules))
+    path = TRUTHS / f"{suite}-{world.name}-{inert:d}-{hashlib.sha256(source).hexdigest()[:16]}.json"
+    if not path.exists():
+        TRUTHS.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.getpid()}")
+        draft.write_text(json.dumps(world.truth(inert)))
+        draft.replace(path)
+    return json.loads(path.read_text())
 
 
-def median_width(intervals):
-    """An absent interval counts as infinitely wide."""
-    return np.median([np.inf if interval is None else interval[1] - interval[0] for interval in intervals])
-
-
-def summarise(name, target, episodes, truth, logged, results):
-    """A row of the table. "Holds" is a share of the intervals that were given; the other shares are of all logs."""
-    given = [result.interval for result in results if result.interval is not None]
-    holds = np.mean([low - 1e-9 <= truth <= high + 1e-9 for low, high in given]) if given else None
-    correct, incorrect = ("better", "worse") if truth > logged else ("worse", "better")
-    right, wrong = (np.mean([result.verdict == verdict for result in results]) for verdict in (correct, incorrect))
-    errors = np.array([result.value for result in results]) - truth
-    rmse = np.sqrt(np.mean(errors**2))
-    width = median_width(result.interval for result in results)
-    robust_width = median_width(result.estimates["doubly robust"].interval for result in results)
-
-    met = {"coverage": holds is None or holds >= 0.9, "wrong verdicts": wrong <= 0.05}
-    if episodes == 5000 and target == "near":
-        met["width against doubly robust"] = width <= 2 * robust_width < np.inf
-    if episodes == 5000 and name == "icu-sepsis":
-        most_rmse, most_width = TIGHTNESS[target]
-        met |= {"RMSE": rmse <= most_rmse, "width": width <= most_width, "right verdicts": right >= 0.8}
-    shares = holds, 1 - len(given) / len(results), wrong, right
-    return [
-        *(name, target, episodes, f"{truth:.4g}", f"{logged:.4g}"),
-        *("-" if share is None else f"{100 * share:.3g}%" for share in shares),
-        f"{errors.mean():+.2g}",
-        *(f"{size:.3g}" if np.isfinite(size) else "-" for size in (rmse, width, robust_width)),
-        ", ".join(f"**{goal}**" for goal, passed in met.items() if not passed),
+def evaluate_log(suite, name, variant, policies, seed):
+    """The seconds taken, and for each policy the gain and its bounds, the value and its bounds, and the verdict."""
+    world = worlds_of(suite)[name]
+    frame, keywords, policy = world.sample(np.random.default_rng([zlib.crc32(name.encode()), seed]), *VARIANTS[variant])
+    start = time.perf_counter()
+    try:
+        answer = td.evaluate(td.read_log(frame, **keywords), policy, discount=world.discount)
+    except td.InputError:
+        return time.perf_counter() - start, [[np.nan] * 6 + [0]] * len(policies)
+    except Exception as error:
+        error.add_note(f"In {name}, variant {variant}, with seed {seed}.")
+        raise
+    results = sorted(answer, key=lambda each: policies.index(each.policy)) if isinstance(policy, dict) else [answer]
+    return time.perf_counter() - start, [
+        [r.difference, *(r.difference_interval or ABSENT), r.value, *(r.interval or ABSENT), SIGNS[r.verdict]]
+        for r in results
     ]
 
 
-def study(pool, options):
-    seeds = range(options.first_seed, options.first_seed + options.logs)
-    for name in options.tasks:
-        logged, *truths = pool.map(functools.partial(true_value, name), ["logging", *options.targets])
-        for episodes in options.sizes:
-            by_log = pool.map(functools.partial(evaluate_log, name, episodes, options.targets), seeds)
-            for target, truth, results in zip(options.targets, truths, zip(*by_log, strict=True), strict=True):
-                yield summarise(name, target, episodes, truth, logged, results)
+def accuracy(truths, estimate, low, high):
+    """Coverage, bias, RMSE and median width, from arrays of [log, policy]."""
+    holds = ((low - 1e-9 <= truths) & (truths <= high + 1e-9)).all(axis=1).mean()
+    errors = (estimate - truths)[~np.isnan(estimate)]
+    bias, rmse = (errors.mean(), np.sqrt(np.mean(errors**2))) if errors.size else ABSENT
+    return holds, bias, rmse, np.median(np.where(np.isnan(low), np.inf, high - low))
+
+
+def summarise(world, variant, logged, values, outcomes):
+    propensities, inert = VARIANTS[variant]
+    seconds, answers = zip(*outcomes, strict=True)
+    gain, value, (verdict,) = np.split(np.moveaxis(np.array(answers, float), -1, 0), [3, 6])
+    gains = values - logged
+    gain_holds, gain_bias, gain_rmse, gain_width = accuracy(gains, *gain)
+    value_holds, _, value_rmse, value_width = accuracy(values, *value)
+    absent = np.isnan([gain[1], value[1]]).any(axis=(0, 2)).mean()
+    wrong = ((verdict != 0) & (verdict != np.sign(gains))).any(axis=1).mean()
+    right = (verdict * gains > 0).mean() if gains.any() else np.nan
+
+    met = {"gain": gain_holds >= LEAST_COVERAGE, "value": value_holds >= LEAST_COVERAGE, "wrong": wrong <= MOST_WRONG}
+    if not inert:
+        met |= {"RMSE": not round(value_rmse, 3) > world.most_rmse, "right": not right < world.least_right}
+    row = [
+        *(world.name, str(world.kind), ("given" if propensities else "absent") + ", inert" * inert),
+        " to ".join(f"{end:.3g}" for end in sorted({gains.min(), gains.max()})),
+        *(shown(100 * share, "{:.3g}%") for share in (gain_holds, value_holds, absent, wrong, right)),
+        shown(gain_bias, "{:+.2g}"),
+        *map(shown, (gain_rmse, value_rmse, gain_width, value_width)),
+        f"{np.median(seconds):.2f}",
+        ", ".join(f"**{goal}**" for goal, passed in met.items() if not passed),
+    ]
+    return Cell(row, gain_holds, value_holds, not all(met.values()))
+
+
+def shown(number, form="{:.3g}"):
+    return form.format(number) if np.isfinite(number) else "-"
+
+
+def study(suite, cells, seeds, apply):
+    for world, variant in cells:
+        logged, values = truth(suite, world, inert=VARIANTS[variant][1])
+        outcomes = apply(functools.partial(evaluate_log, suite, world.name, variant, list(values)), seeds)
+        yield summarise(world, variant, logged, np.array(list(values.values())), outcomes)
+
+
+@contextlib.contextmanager
+def mapper(workers):
+    if workers == 1:
+        yield map
+        return
+    # Spawned workers load their BLAS afresh, and so obey these.
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        yield pool.map
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--targets", nargs="+", choices=TARGETS, default=TARGETS)
-    parser.add_argument("--sizes", nargs="+", type=int, default=[200, 1000, 5000], help="episodes in a log")
+    parser.add_argument("--suite", default="tuning", help="a module of benchmarks/worlds, such as tuning or classic")
+    parser.add_argument("--worlds", nargs="+", default=["*"], help="names or globs")
+    parser.add_argument(
+        "--variants",
+        nargs="+",
+        choices=VARIANTS,
+        default=list(VARIANTS),
+        help="propensities are given or absent; in an inert twin, actions change nothing",
+    )
     parser.add_argument("--logs", type=int, default=100, help="logs in a cell")
     parser.add_argument("--first-seed", type=int, default=0, help="change it for logs not seen before")
     parser.add_argument("--workers", type=int, default=os.cpu_count(), help="processes")
     options = parser.parse_args()
 
-    # Spawned workers load their BLAS afresh, and so obey these.
-    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
-    with ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn")) as pool:
-        shown, rows = itertools.tee(study(pool, options))
-        print_table(HEADER, shown)
-    misses = [row[-1] for row in rows]
-    print(f"{sum(map(bool, misses))} of {len(misses)} cells miss a target.")
-    return any(misses)
+    worlds = worlds_of(options.suite)
+    chosen = [
+        (world, variant)
+        for name, world in worlds.items()
+        for variant in options.variants
+        if VARIANTS[variant] in world.variants and any(fnmatch(name, glob) for glob in options.worlds)
+    ]
+    if not chosen:
+        parser.error(f"No cell matches. The suite has {', '.join(worlds)}.")
+    seeds, cells = range(options.first_seed, options.first_seed + options.logs), []
+
+    def rows(apply):
+        for cell in study(options.suite, chosen, seeds, apply):
+            cells.append(cell)
+            yield cell.row
+
+    with mapper(options.workers) as apply:
+        print_table(HEADER, rows(apply))
+    gain, value = np.mean([(cell.gain_holds, cell.value_holds) for cell in cells], axis=0)
+    missed = sum(cell.missed for cell in cells)
+    print(
+        f"Overall, the gain's interval holds {gain:.1%} and the value's {value:.1%} "
+        f"(target {LEAST_OVERALL_COVERAGE:.0%}). {missed} of {len(cells)} cells miss a target."
+    )
+    return bool(missed or min(gain, value) < LEAST_OVERALL_COVERAGE)
 
 
 if __name__ == "__main__":
