@@ -14,7 +14,8 @@ from timing import print_table
 import tdlab as td
 
 MODELS = {
-    "LSTD, raw columns": {},
+    "LSTD, raw columns": {"model": "linear"},
+    "LSTD, learnt features (the default)": {},
     "LSTD, tile coding": {"feature_map": "tiles"},
     **{f"Network, {method.upper()}": {"model": "mlp", "method": method} for method in ("tdrc", "tdc", "gtd2", "td")},
 }

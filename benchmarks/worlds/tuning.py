@@ -496,3 +496,5 @@ WORLDS = by_name(
     Segments("ranking-one-step"),
     Schedules("ranking-steps"),
 )
+# Those whose columns are a whole state, for `values.py`.
+MARKOV = ["thresholds-5", "thresholds-30", "mixed-columns", "inventory", "revenue"]

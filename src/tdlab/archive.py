@@ -16,7 +16,7 @@ from tdlab.arrays import Floats
 from tdlab.errors import InputError
 from tdlab.files import PathLike, replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _DESCRIPTION_BYTES = 1 << 20
 """Unpacked even from a smaller file, to find the version of a format that compresses."""
 _CSR_PARTS = ("data", "indices", "indptr", "shape")

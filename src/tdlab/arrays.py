@@ -18,6 +18,15 @@ def sums_by(codes: Integers, values: ArrayLike, count: int) -> Floats:
     return np.asarray(np.bincount(codes, np.asarray(values, float), count), float)
 
 
+def added(first: Any, second: Any) -> Any:
+    """`+`, taken inside tuples and dictionaries. Lists are joined."""
+    if isinstance(first, tuple):
+        return tuple(map(added, first, second))
+    if isinstance(first, dict):
+        return first | {key: added(first[key], more) if key in first else more for key, more in second.items()}
+    return first + second
+
+
 def as_dense(matrix: Matrix) -> Floats:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 

@@ -99,8 +99,11 @@ class Transitions:
 
     def scaled(self, factors: Floats) -> Self:
         """The same rows, with each feature multiplied by its factor."""
+        return self.projected(sparse.diags_array(factors, format="csr"))
+
+    def projected(self, matrix: Any) -> Self:
+        """The same rows, with their features multiplied by this matrix."""
         self.require_intact()
-        matrix = sparse.diags_array(factors, format="csr")
         return self._with(features=self.features @ matrix, next_features=self.next_features @ matrix)
 
     @property

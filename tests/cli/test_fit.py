@@ -119,7 +119,8 @@ def test_an_unseen_state_gets_no_value_and_is_counted(tdlab):
 
 def test_an_unsettled_model_is_written_only_if_it_is_near_the_answer(tdlab):
     WALK.to_csv("log.csv", index=False)
-    assert "did not settle in 2 passes" in tdlab("fit log.csv --discount 1 --method gtd2 --passes 2 --out m.npz", 2)[1]
+    line = "fit log.csv --discount 1 --method gtd2 --step-size 1e-4 --passes 2 --out m.npz"
+    assert "did not settle in 2 passes" in tdlab(line, 2)[1]
     assert not Path("m.npz").exists()
     Path("log.csv").write_text(LOOP)
     report, err = tdlab("fit log.csv --discount 0.9 --method gtd2 --passes 1 --json")
@@ -127,10 +128,17 @@ def test_an_unsettled_model_is_written_only_if_it_is_near_the_answer(tdlab):
     assert "did not settle" in err
 
 
-@pytest.mark.parametrize(("flags", "message"), [("", "50% of the choices"), ("--features x", "average 0.5, not 1")])
-def test_a_deterministic_logger_does_not_pass_for_the_policy(tdlab, flags, message):
+@pytest.mark.parametrize(
+    ("flags", "propensity", "message"),
+    [
+        ("", 1, "50% of the choices"),
+        ("--features x --state=", 1, "50% of the choices"),
+        ("--features x --state=", 0.9999, "average 0.5, not 1"),
+    ],
+)
+def test_a_deterministic_logger_does_not_pass_for_the_policy(tdlab, flags, propensity, message):
     log = pd.DataFrame({"state": [0, 1] * 50, "x": [0, 1] * 50, "action": ["a", "b"] * 50, "reward": 1})
-    log.assign(propensity=1).to_csv("log.csv", index=False)
+    log.assign(propensity=propensity).to_csv("log.csv", index=False)
     Path("policy.csv").write_text("a,b\n0.5,0.5\n")
     assert message in tdlab(f"fit log.csv --one-step --policy policy.csv --discount 1 {flags}", 2)[1]
 

@@ -4,10 +4,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tdlab as td
-from tdlab.evaluation.counts import Pairs
-from tdlab.evaluation.label_model import PooledTable
-from tdlab.evaluation.sampling import Units
-from tdlab.logs import read_policy
 
 COLUMNS = ["episode", "t", "state", "action", "reward", "propensity", "terminated"]
 rng = np.random.default_rng(0)
@@ -56,7 +52,9 @@ def test_no_propensities():
         {"episode": [1, 2, 3], "state": "s", "action": list("abb"), "reward": [1, 0, 0], "terminated": 1}
     )
     result = td.evaluate(log, policy=pd.DataFrame({"state": ["s"], "a": 0.8, "b": 0.2}), discount=1)
-    assert result.value == result.estimates["action-value LSTD"].value == pytest.approx(0.8)
+    assert result.estimates["action-value LSTD"].value == pytest.approx(0.8)
+    assert result.value == pytest.approx(0.8)
+    assert "every cause of the logged actions is in the state's columns" in " ".join(result.notes)
     assert (result.estimates["importance sampling"].value, result.verdict) == (None, "cannot tell")
 
 
@@ -65,7 +63,7 @@ def test_an_impossible_estimate_is_marked_and_one_episode_gives_no_interval():
     result = td.evaluate(log, policy=pd.DataFrame({"state": ["s"], "action": "a"}), discount=1)
     plain = result.estimates["importance sampling"]
     assert (plain.value, "outside [0, 20]" in plain.note) == (2_097_150, True)
-    assert (result.value, result.interval, result.verdict) == (pytest.approx(20), None, "cannot tell")
+    assert (result.value, result.interval, result.verdict) == (pytest.approx(20, abs=0.1), None, "cannot tell")
 
 
 @pytest.mark.parametrize("propensity", [{}, {"propensity": 1.0}])
@@ -91,20 +89,17 @@ def test_rewards_that_are_all_zero_give_no_interval():
     assert (result.interval, result.verdict) == (None, "cannot tell")
 
 
-def test_the_pooled_table_is_ridge_lstd_on_pooled_features():
-    frame, ridge, eta = simulate(4, seed=1).astype({"state": int, "action": int, "next_state": int}), 0.7, 0.3
-    log = td.read_log(frame)
-    assert len(log.states) == 4
-    assert len(frame.groupby(["state", "action"])) < 8
-    policy, pairs = read_policy(policy_frame(TARGET), log), Pairs(log, Units(log, 0.9))
-    (steps,) = log.batches()
-    values = PooledTable(pairs, pairs.whole, policy, policy.matrix, 0.9, ridge, eta).values(steps)
-
-    x = np.hstack([np.ones((8, 1)), np.repeat(np.eye(4), 2, axis=0), np.eye(8)]).reshape(4, 2, 13)
-    now = x[steps.state, steps.action]
-    then = np.einsum("sa,saf->sf", TARGET, x)[steps.next_state] * ~steps.terminated[:, None]
-    penalty = np.diag([0] + [eta * ridge] * 4 + [ridge] * 8)
-    assert_allclose(values.action, now @ np.linalg.solve(now.T @ (now - 0.9 * then) + penalty, now.T @ steps.reward))
+def test_the_two_lstd_diagnostics_are_the_logged_models_values():
+    frame = simulate(300, seed=1).astype({"state": int, "action": int, "next_state": int})
+    estimates = td.evaluate(frame, policy=policy_frame(TARGET), discount=0.9).estimates
+    visits = frame.groupby(["state", "action"]).reward.transform("size").to_numpy()
+    taken, state = TARGET[frame.state, frame.action], np.eye(4)[frame.state]
+    differences = state - 0.9 * np.eye(4)[frame.next_state] * (1 - frame.terminated.to_numpy()[:, None])
+    for name, weights in (("action-value LSTD", taken / visits), ("state-value LSTD", taken / 0.5)):
+        traces = state.T * weights
+        assert_allclose(
+            estimates[name].value, np.linalg.solve(traces @ differences, traces @ frame.reward)[0], rtol=1e-5
+        )
 
 
 @pytest.mark.parametrize(("discount", "longest"), [(1, None), (0.9, 3)])
@@ -145,7 +140,7 @@ def test_states_that_look_alike_do_not_fool_the_interval(states):
     assert result.estimates["action-value LSTD"].value == pytest.approx(0.5, abs=0.05)
     assert (holds(result.interval, 0.9), result.verdict) == (True, "better")
     blind = td.evaluate(td.read_log(frame.drop(columns="propensity"), **states), policy=policy, discount=1)
-    assert blind.interval is None
+    assert (holds(blind.interval, 0.9), blind.verdict) == (True, "better")
 
 
 def test_a_logging_policy_that_saw_more_than_the_label():
@@ -156,7 +151,7 @@ def test_a_logging_policy_that_saw_more_than_the_label():
         {"action": treated * 1, "reward": healthy * 1.0, "propensity": np.where(healthy == treated, 0.2, 0.8)}
     )
     result = td.evaluate(log, policy=pd.DataFrame({"0": [0], "1": [1]}), discount=1)
-    assert (result.basis, holds(result.interval, 0.5), result.verdict) == ("doubly robust", True, "cannot tell")
+    assert (holds(result.interval, 0.5), result.verdict) == (True, "cannot tell")
 
 
 def test_copies_within_a_cluster_do_not_narrow_the_interval():

@@ -45,7 +45,11 @@ def test_a_map_learns_what_a_line_cannot(frame, text, method, tmp_path):
     result = td.fit(log, discount=1, method=method, feature_map=text)
     result.model.save(tmp_path / "model.npz")
     # The return's noise is 0.5, and a tile averages some 500 of them.
-    assert start_error(td.load(tmp_path / "model.npz")) < 0.1 < start_error(td.fit(log, discount=1).model) / 3
+    assert (
+        start_error(td.load(tmp_path / "model.npz"))
+        < 0.1
+        < start_error(td.fit(log, discount=1, model="linear").model) / 3
+    )
     assert result.mean_start_value == pytest.approx(height(frame.x).mean(), abs=0.05)
 
 

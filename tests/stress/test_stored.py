@@ -10,6 +10,7 @@ from fixtures.make import ANSWERS, FILES, FOLDER
 from numpy.testing import assert_allclose
 
 import tdlab as td
+from tdlab.archive import FORMAT_VERSION
 
 # `td.load` opens neither of the first two, and traces of fewer inputs are as good as any.
 OF_FIXED_SHAPE = [name for name in FILES if name not in ("task", "sweep-checkpoint", "traces")]
@@ -50,7 +51,7 @@ def refusal(tmp_path):
 
 @pytest.mark.parametrize("write", [np.savez, np.savez_compressed])
 def test_a_later_format_is_refused_whatever_it_holds(refusal, write):
-    assert "Upgrade tdlab" in refusal({"format": 2}, {"text": np.array(["new"] * 10**4)}, write)
+    assert "Upgrade tdlab" in refusal({"format": FORMAT_VERSION + 1}, {"text": np.array(["new"] * 10**4)}, write)
 
 
 def test_a_file_that_unpacks_to_more_than_its_size(refusal):

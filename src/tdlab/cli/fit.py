@@ -18,7 +18,7 @@ def fit(
     *,
     discount: float,
     method: str | None = None,
-    model: str = "linear",
+    model: str = "auto",
     policy: str | None = None,
     feature_map: str | None = None,
     out: Path | None = None,
@@ -37,12 +37,13 @@ def fit(
         log: A table with one row a step, in any order.
         discount: How much a reward one step later counts, from 0 to 1.
         method: Such as lstd, td, gtd2, tdc or gradient-mc. By default lstd, or tdrc for a network.
-        model: linear, or mlp for a neural network on the --features columns, which needs PyTorch.
+        model: auto, which adds learnt features and the step where held-out episodes favour them; linear, which
+            doesn't; or mlp for a neural network on the --features columns, which needs PyTorch.
         policy: A file with the policy to learn about. Without one, it is the policy that wrote the log.
         feature_map: Features to make from the --features columns: tiles, aggregate, one-hot, fourier, radial,
             polynomial or scale, with any settings, as in tiles:tiles=8,tilings=8. Ranges come from the log.
         out: Where to save the model, for tdlab predict.
-        trace_decay: Lambda, from 0 to 1. Left out it is 0, except on numeric columns, where lstd and mlp choose it.
+        trace_decay: Lambda, from 0 to 1. Left out it is 0, except with --features, where lstd and mlp choose it.
         step_size: For iterative methods. Derived from the log if left out.
         secondary_step_size: For gradient-TD methods. Derived from the log if left out.
         ridge: For least squares; added to the sums.
@@ -110,8 +111,10 @@ def predict(model: Path, table: str, /, *, out: Path | None = None, spelling: Ta
     rows.write_with("value", values, out)
     if out is not None:
         say(f"Wrote {out}")
+    if values_of.for_table(rows) is not values_of and (counter := values_of.source.counter):
+        say(f"{rows.name} has no column {counter[0]!r}, so these values are averages over the steps of an episode.")
     if unknown := np.count_nonzero(np.isnan(values)):
-        say(f"{unknown:,} of {len(values):,} rows have no value: their state is blank or was never seen in training.")
+        say(f"{unknown:,} of {len(values):,} rows have no value: the log never had their label, text or blank.")
     maps = values_of.feature_map.walk() if values_of.feature_map else ()
     if outside := max((getattr(each, "out_of_range", 0) for each in maps), default=0):
         say(f"{outside:,} of {len(values):,} rows lie beyond the feature map's ranges, and count as the nearest edge.")
@@ -126,6 +129,10 @@ def _report(result: "Fit") -> list[tuple[str, Any]]:
         ("Episodes", f"{result.episodes:,}"),
         ("Rank", f"{result.rank:,} of {result.features:,}"),
     ]
+    if result.learnt_features:
+        lines.append(("Features", "the columns, and boosted trees on them"))
+    if result.step_column is not None:
+        lines.append(("Step", f"the values depend on {result.step_column}; without it, predict averages over steps"))
     if result.hash_load is not None:
         advice = "; many tiles collide, so raise its size" if result.hash_load > 0.5 else ""
         lines.append(("Hash table", f"{result.hash_load:.0%} used{advice}"))
@@ -137,6 +144,10 @@ def _report(result: "Fit") -> list[tuple[str, Any]]:
         lines.append(("Passes", f"{result.passes:,} ({'settled' if result.settled else 'not settled'})"))
     if result.held_out:
         lines.append(("Held out", f"{result.held_out:,} transitions, which told the network when to stop"))
+    if result.held_out_error is not None:
+        lines.append(
+            ("Held-out error", f"{result.held_out_error:.4g}, against {result.constant_error:.4g} for a constant")
+        )
     if (error := result.projected_bellman_error) is not None:
         lines.append(("Projected Bellman error", f"{error:.3g} (shows convergence, not accuracy)"))
     return [*lines, ("Mean start value", result.mean_start_value)]

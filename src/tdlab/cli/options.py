@@ -53,9 +53,9 @@ class LogOptions(_Options):
     time: str | None = None
     """The numbers or dates that order an episode's rows, if not 't'."""
     state: str | None = None
-    """The column, or comma-separated columns, that label the state, if not 'state'."""
+    """The column, or comma-separated columns, that label the state, if not 'state'; or '' for none."""
     features: str | None = None
-    """Numeric columns that describe the state: comma-separated names or globs, such as 'x*'."""
+    """Columns of numbers, dates, text or flags that describe the state: comma-separated names or globs, as 'x*'."""
     action: str | None = None
     """The column of actions, if it is not 'action'."""
     reward: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
@@ -70,6 +70,8 @@ class LogOptions(_Options):
     """The state reached, if not 'next_state'. Without one, the episode's next row gives it."""
     cluster: str | None = None
     """The column that groups episodes which are not independent, such as one customer's visits."""
+    available: str | None = None
+    """The column that flags the rows in which there was a choice. In the others, any policy does as the log did."""
     policy_columns: Annotated[list[str] | None, Parameter(negative=())] = None
     """Columns that hold a policy's probabilities, such as 'p_*', with * for the action. May be repeated."""
     one_step: Annotated[bool | None, Parameter(negative=())] = None

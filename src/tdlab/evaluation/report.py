@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tdlab.evaluation.result import Diagnostics, Evaluation, Interval
+    from tdlab.evaluation.result import Diagnostics, Evaluation
+    from tdlab.fitting.survey import Interval
 
 _WIDTH = 100
 _NARROWEST_COLUMN = 40
@@ -92,7 +93,9 @@ def _ranking(results: Sequence["Evaluation"], numbers: Numbers) -> Section:
         rows,
         ("Policy", "Value", "95% interval", "Difference", "95% interval", "Verdict"),
         numeric=[1, 3],
-        items=["Each verdict compares a policy with the logging policy, not with the others."],
+        items=[
+            "The intervals all hold at once. Each verdict compares a policy with the logging policy, not the others."
+        ],
     )
 
 
@@ -124,6 +127,8 @@ def _support(result: "Evaluation", numbers: Numbers) -> Iterator[tuple[str, str]
         yield "", f"{_percent(gap.chance)} take action {gap.action} {where}"
     if result.unsupported and result.worst_case:
         yield "Worst case", f"{numbers.interval(result.worst_case)}, if those episodes could earn anything"
+    for name, ends in result.bounds.items():
+        yield f"Bound: {name}", f"{numbers.interval(ends, '+')}, added to the difference's interval"
     yield "Possible returns", numbers.interval(result.possible_returns)
 
 

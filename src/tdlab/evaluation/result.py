@@ -1,11 +1,11 @@
 """What an evaluation says."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from tdlab.evaluation import report
+from tdlab.fitting.survey import Interval
 
-Interval: TypeAlias = tuple[float, float]
 Verdict: TypeAlias = Literal["better", "worse", "cannot tell"]
 
 
@@ -31,7 +31,7 @@ class Gap:
     Attributes:
         state: The state's label, or None if the log never shows the action at all.
         action: The action's label.
-        chance: That an episode of the policy meets this gap before any other.
+        chance: That an episode of the policy meets this gap, at most.
     """
 
     state: str | None
@@ -54,10 +54,10 @@ class Diagnostics:
         mean_ratio: Near 1 if the propensities are right and the log covers the policy.
         mean_ratio_error: Its standard error.
         largest_ratio: Of one step.
-        amplification: The most by which an error in each step's reward can be multiplied in the model's values:
+        amplification: The most by which an error in each step's reward can be multiplied in the value:
             about the horizon if all is well, and far more if the system is nearly singular.
         disagreement: The largest gap between two estimators that give possible values.
-        settings: What was chosen from the log: ridge, features and trace decay.
+        settings: What was chosen from the log: features, how time is treated, trace decay, and the advantages' ridge.
     """
 
     rows: int
@@ -82,19 +82,20 @@ class Evaluation:
     Attributes:
         policy: The policy's name.
         value: Its expected discounted return.
-        interval: 95%, allowing for noise, the model's bias and unsupported actions; None if the log gives none.
+        interval: 95%, allowing for noise and for `bounds`; None if the log gives none.
         logged_value: The value of the policy that wrote the log.
         difference: `value` less `logged_value`.
         difference_interval: 95%, like `interval`.
         verdict: "better" or "worse" if that interval excludes zero, and otherwise "cannot tell".
-        unsupported: The estimated chance that an episode of the policy meets a state and action never logged.
+        unsupported: The chance, at most, that an episode of the policy meets a state and action never logged.
         worst_case: The interval if such episodes go on to earn anything in `possible_returns`.
         possible_returns: What the logged rewards and episode lengths allow a return to be.
         basis: The name, among `estimates`, of the one that gave `value`.
-        estimates: By name: "action-value LSTD", "state-value LSTD", "importance sampling",
+        estimates: By name: "cross-fitted TD", "action-value LSTD", "state-value LSTD", "importance sampling",
             "weighted importance sampling" and "doubly robust".
         notes: Sentences on what the interval assumes, and why it is wide or absent.
         diagnostics: How well the log suits the policy.
+        bounds: What the log can't show, by name, and how far each widens `difference_interval` down and up.
     """
 
     policy: str
@@ -111,6 +112,7 @@ class Evaluation:
     estimates: dict[str, Estimate]
     notes: list[str]
     diagnostics: Diagnostics
+    bounds: dict[str, Interval] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return report.as_text(report.layout([self]))

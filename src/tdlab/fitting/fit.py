@@ -1,22 +1,34 @@
 """From a log to a model and a report."""
 
+import copy
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from tdlab import checks
+from tdlab.arrays import Floats
 from tdlab.errors import InputError
 from tdlab.features import FeatureMap
-from tdlab.fitting.coverage import require_coverage
-from tdlab.fitting.encoding import Encoding, encode
+from tdlab.fitting.critic import on_policy
+from tdlab.fitting.encoder import column_encoder
+from tdlab.fitting.folds import Folds
 from tdlab.fitting.mapping import fitted_map
 from tdlab.fitting.model import ValueModel
 from tdlab.fitting.passes import Outcome, Passes
-from tdlab.fitting.trace_decay import choose_trace_decay
+from tdlab.fitting.problem import Problem, Table
+from tdlab.fitting.selection import TRACE_DECAYS, Candidate, Selection
+from tdlab.fitting.target import Target, require_coverage
+from tdlab.fitting.trees import Trees
 from tdlab.learners.base import Learner
 from tdlab.learners.registry import method_named
 from tdlab.logs import Log, read_log, read_policy
+from tdlab.solvers.fixed_point import System
+
+_Solved: TypeAlias = tuple[ValueModel, dict[str, Any]]
+_ERRORS = ("held_out_error", "constant_error")
 
 
 @dataclass(frozen=True)
@@ -26,13 +38,13 @@ class Fit:
     Attributes:
         model: Predicts for a table, and can be saved.
         method: The method's name.
-        trace_decay: λ. Unless given, least squares on numeric columns chooses it on held-out episodes.
+        trace_decay: λ. Unless given, least squares on features chooses it on held-out episodes.
         rows: Rows read.
         transitions: Rows that were usable steps.
         episodes: Episodes with such a step.
         dropped: How many of the other rows there are, by reason.
-        features: Labels that the log acts from; or numeric columns, with an intercept unless one is constant; or a
-            map's features.
+        features: Labels that the log acts from; or the model's features, with an intercept unless a column is
+            constant; or a sparse map's.
         rank: How many of those the log tells apart under the policy; of a sparse map's, how many it shows.
         hash_load: The share of a hashed map's table that the log uses; of several, the greatest.
         pooled_states: States that the policy reaches but the log can't value. Each counted as an average state.
@@ -44,6 +56,11 @@ class Fit:
             None for a network.
         mean_start_value: The mean value of the episodes' first states.
         held_out: Transitions that a network didn't learn from, and that told it when to stop.
+        held_out_error: The root mean squared distance of least squares' values, or the network's, from the returns of
+            episodes that they weren't learnt on. Most of it is usually those returns' own noise. None for a tiny log.
+        constant_error: The same for the best constant.
+        learnt_features: Whether the features include boosted trees.
+        step_column: The column that counts the steps, if the values depend on it.
     """
 
     model: ValueModel = dataclasses.field(repr=False)
@@ -63,6 +80,10 @@ class Fit:
     projected_bellman_error: float | None
     mean_start_value: float
     held_out: int = 0
+    held_out_error: float | None = None
+    constant_error: float | None = None
+    learnt_features: bool = False
+    step_column: str | None = None
 
 
 def fit(
@@ -70,7 +91,7 @@ def fit(
     *,
     discount: float,
     method: str | None = None,
-    model: str = "linear",
+    model: str = "auto",
     policy: Any = None,
     feature_map: FeatureMap | str | None = None,
     passes: int | None = None,
@@ -83,100 +104,127 @@ def fit(
         log: A `Log`, or a file or data frame with the default column names.
         discount: In [0, 1].
         method: A method's name, such as "lstd", "td", "gtd2" or "tdc". By default "lstd", or "tdrc" for a network.
-        model: "linear", or "mlp" for a neural network on numeric columns, which needs PyTorch.
+        model: "auto" adds learnt features and the step's index where held-out episodes favour them; "linear" doesn't.
+            "mlp" is a neural network, which needs PyTorch.
         policy: A policy file or data frame. Without one, the values are the logging policy's.
         feature_map: A map of the numeric columns, or text such as "tiles:tilings=4". Its ranges come from the log.
         passes: The most passes that an iterative method may make before it has settled.
         progress: Called with the fraction of the work done.
         settings: For the method, such as `trace_decay` or `step_size`.
     """
-    discount = checks.number("discount", discount, 0, 1)
+    discount, model = checks.number("discount", discount, 0, 1), model.lower()
     settings = {name: value for name, value in settings.items() if value is not None}
     if passes is not None:
         checks.count("passes", passes)
-    if model.lower() == "mlp":
-        if feature_map is not None:
-            raise InputError("A network makes its own features. Leave out the feature map, or use a linear model.")
-        return _fit_network(log, policy, discount, (method or "tdrc").lower(), passes, progress, settings)
-    if model.lower() != "linear":
-        raise InputError(f"There is no model called {model!r}. Choose linear or mlp.")
-    learner = _learner(method or "lstd", settings)
+    if model not in ("auto", "linear", "mlp"):
+        raise InputError(f"There is no model called {model!r}. Choose auto, linear or mlp.")
+    if model == "mlp" and feature_map is not None:
+        raise InputError("A network makes its own features. Leave out the feature map, or use a linear model.")
+    learner = None if model == "mlp" else _learner(method or "lstd", settings)
     log = log if isinstance(log, Log) else read_log(log)
-    feature_map = fitted_map(feature_map, log)
-    encoding, counts = _encoded(log, policy, discount, feature_map)
-    trace_decay = settings.get("trace_decay", 0.0)
-    if learner.name == "lstd" and log.feature_columns and "trace_decay" not in settings:
-        trace_decay = choose_trace_decay(encoding)
-    system = encoding.system(trace_decay, progress)
-    if learner.name == "lstd":
-        outcome = Outcome(system.fixed_point(settings.get("ridge", encoding.ridge)))
-    elif getattr(learner, "average", False):
-        outcome = Passes(learner, encoding, system, passes).settle(progress)
-    else:
-        for data in encoding.transitions():
-            learner.partial_fit(data)
-        outcome = Outcome(learner.weights)
+    if not log.feature_columns and not log.states:
+        raise InputError(f"{log.name} has no column 'state'. Name it with --state, or other columns with --features.")
+    if model == "mlp" and not log.feature_columns:
+        raise InputError(f"A network takes numeric columns. Name those of {log.name} with --features.")
+    feature_map, folds = fitted_map(feature_map, log), Folds(log, discount, stretches=True)
+    target = None if policy is None else Target(folds, read_policy(policy, log))
+    unlogged = 0.0 if target is None else require_coverage(folds, target)
+
+    encoder = column_encoder(folds, feature_map)
+    # A table can fit any values of its labels, and the other methods' traces are left to the user.
+    decays: Sequence[float] = TRACE_DECAYS if log.feature_columns and folds.survey.longest > 1 else (0.0,)
+    if "trace_decay" in settings or (learner and learner.name != "lstd"):
+        decays = [checks.number("trace_decay", settings.get("trace_decay", 0.0), 0, 1)]
+    selection = Selection(folds, target.ratios if target else on_policy, decays, settings.get("ridge"))
+    chosen = timeless = selection.linear(encoder)
+    progress(0.2)
+    if model == "auto" and feature_map is None:
+        chosen = timeless = selection.learnt(chosen, timed=False)
+        if log.counter and log.counter[0] not in log.feature_columns + log.state_columns and folds.survey.longest > 1:
+            chosen = selection.learnt(timeless, timed=True)
+
+    def solved(candidate: Candidate) -> _Solved:
+        timed = candidate is not timeless
+        problem = Problem(folds, candidate.encoder, target) if timed or log.feature_columns else Table(folds, target)
+        if learner is None:
+            return _by_network(problem, (method or "tdrc").lower(), settings, passes, candidate.trace_decay, progress)
+        ridge = settings.get("ridge", 0.0) if isinstance(problem, Table) else selection.ridge(candidate)
+        values, report = _by_weights(
+            problem, copy.deepcopy(learner), candidate.trace_decay, ridge, passes, progress, timed
+        )
+        return values, report | dict(zip(_ERRORS, selection.errors(candidate), strict=True))
+
+    values, report = solved(chosen)
+    if chosen is not timeless:
+        values = dataclasses.replace(values, timeless=solved(timeless)[0])
+    starts = np.concatenate(folds.total(lambda part: [values.values(part.states[: len(part)][part.steps.first])]))
+    # A first state that can't be learnt counts as an average state, as it does on the way.
+    average = (
+        np.nanmean(np.concatenate([values.values(part.states) for part in folds.sample]))
+        if np.isnan(starts).any()
+        else 0
+    )
     loads = [load for each in (feature_map.walk() if feature_map else ()) if (load := getattr(each, "load", None))]
     return Fit(
-        model=encoding.model(outcome.weights),
-        method=learner.name,
-        trace_decay=trace_decay,
+        model=values,
+        rows=log.rows,
+        transitions=folds.survey.transitions,
+        episodes=folds.survey.episodes,
+        dropped={reason: len(rows) for reason, rows in folds.survey.dropped.items()},
         hash_load=max(loads, default=None),
-        passes=outcome.passes,
-        settled=outcome.settled,
-        projected_bellman_error=system.projected_bellman_error(outcome.weights),
-        mean_start_value=float(encoding.mean_start() @ outcome.weights),
-        **counts,
+        unlogged=unlogged,
+        mean_start_value=float(np.nan_to_num(starts, nan=average).mean()),
+        learnt_features=any(isinstance(block, Trees) for block in chosen.encoder.blocks),
+        step_column=log.counter[0] if log.counter and chosen is not timeless else None,
+        **report,
     )
 
 
-def _fit_network(
-    log: Any,
-    policy: Any,
-    discount: float,
-    method: str,
+def _by_weights(
+    problem: Problem,
+    learner: Learner[Any],
+    trace_decay: float,
+    ridge: Floats | float,
     passes: int | None,
     progress: Callable[[float], None],
+    timed: bool,
+) -> _Solved:
+    system = System(problem.moments(trace_decay))
+    if learner.name == "lstd":
+        outcome = Outcome(system.fixed_point(ridge))
+    elif getattr(learner, "average", False):
+        outcome = Passes(learner, problem, system, passes).settle(progress)
+    else:
+        basis = problem.conditioning(system.moments)[0]
+        for data in problem.transitions():
+            learner.partial_fit(data.projected(basis))
+        outcome = Outcome(basis @ learner.weights)
+    error = system.projected_bellman_error(outcome.weights)
+    report = _report(problem, system.rank, learner.name, trace_decay, outcome)
+    return problem.model(outcome.weights, timed), report | {"projected_bellman_error": error}
+
+
+def _by_network(
+    problem: Problem,
+    method: str,
     settings: dict[str, Any],
-) -> Fit:
+    passes: int | None,
+    trace_decay: float,
+    progress: Callable[[float], None],
+) -> _Solved:
     from tdlab.fitting.network import NetworkFit
 
-    log = log if isinstance(log, Log) else read_log(log)
-    if not log.feature_columns:
-        raise InputError(f"A network takes numeric columns. Name those of {log.name} with --features.")
-    encoding, counts = _encoded(log, policy, discount)
-    training = NetworkFit(encoding, method, settings, passes)
+    training = NetworkFit(problem, method, settings, passes, trace_decay)
     best = training.best(progress)
-    return Fit(
-        model=training.model(best),
-        method=method,
-        trace_decay=best.trace_decay,
-        hash_load=None,
-        passes=training.passes,
-        settled=training.settled,
-        projected_bellman_error=None,
-        mean_start_value=training.mean_start_value(best),
-        held_out=training.held_out,
-        **counts,
-    )
+    report = _report(problem, training.rank, method, best.trace_decay, training)
+    report |= dict(zip(_ERRORS, training.errors(best), strict=True))
+    return training.model(best), report | {"projected_bellman_error": None, "held_out": training.held_out}
 
 
-def _encoded(
-    log: Log, policy: Any, discount: float, feature_map: FeatureMap | None = None
-) -> tuple[Encoding, dict[str, Any]]:
-    """The encoding, and what the report says of it."""
-    target = None if policy is None else read_policy(policy, log)
-    encoding = encode(log, target, discount, feature_map)
-    return encoding, {
-        "rows": log.rows,
-        "transitions": log.transitions,
-        "episodes": log.episodes,
-        "dropped": {reason: len(rows) for reason, rows in log.dropped.items()},
-        "features": encoding.described,
-        "rank": encoding.rank,
-        "pooled_states": encoding.pooled,
-        "unlogged": 0.0 if target is None else require_coverage(log, target),
-    }
+def _report(problem: Problem, rank: int | None, method: str, trace_decay: float, outcome: Any) -> dict[str, Any]:
+    features, rank = problem.size(rank)
+    report = {"method": method, "trace_decay": trace_decay, "features": features, "rank": rank}
+    return report | {"pooled_states": problem.pooled, "passes": outcome.passes, "settled": outcome.settled}
 
 
 def _learner(method: str, settings: dict[str, Any]) -> Learner[Any]:

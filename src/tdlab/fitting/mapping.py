@@ -1,7 +1,7 @@
 """A feature map on a log's numeric columns."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,7 @@ from tdlab import features
 from tdlab.arrays import Integers, Sparse
 from tdlab.errors import InputError
 from tdlab.features import FeatureMap
-from tdlab.features.base import slices
-from tdlab.logs import Log, Steps
+from tdlab.logs import Log
 
 _MOST_DENSE = 1024
 
@@ -23,13 +22,17 @@ def fitted_map(given: FeatureMap | str | None, log: Log) -> FeatureMap | None:
         return None
     if not isinstance(given, FeatureMap | str):
         raise InputError(f"feature_map must be a map from tdlab.features, or text such as 'tiles', not {given!r}.")
-    if not log.feature_columns:
+    if not len(numeric := numeric_columns(log)):
         raise InputError(f"A feature map takes numeric columns. Name those of {log.name} with --features.")
-    feature_map = features.parse(given, log.feature_columns) if isinstance(given, str) else given
+    feature_map = (
+        features.parse(given, [log.feature_columns[at] for at in numeric]) if isinstance(given, str) else given
+    )
 
     def batches() -> Any:
         for steps in log.batches():
-            yield np.vstack([steps.features, steps.next_features])  # type: ignore[list-item]
+            rows = np.vstack([steps.features, steps.next_features])[:, numeric]  # type: ignore[list-item]
+            # A blank takes one of its column's own values, which leaves the range as it is.
+            yield np.where(np.isnan(rows), np.nan_to_num(np.fmax.reduce(rows)), rows)
 
     fitted = feature_map.fit_batches(batches)
     if fitted.remembers:
@@ -37,24 +40,23 @@ def fitted_map(given: FeatureMap | str | None, log: Log) -> FeatureMap | None:
             "Traces depend on the rows before, but a model of a log values each row by itself. "
             "Add the moving averages to the table as columns, or use tdlab stream."
         )
-    width = fitted.width(len(log.feature_columns))
-    if width > _MOST_DENSE and not is_sparse(fitted, log):
+    width = fitted.width(len(numeric))
+    if width > _MOST_DENSE and not is_sparse(fitted, len(numeric)):
         raise InputError(f"The map makes {width:,} dense features, and a log's limit is {_MOST_DENSE:,}. Use tiles.")
     return fitted
 
 
-def is_sparse(feature_map: FeatureMap, log: Log) -> bool:
-    return sparse.issparse(feature_map(np.zeros((0, len(log.feature_columns)))))
+def numeric_columns(log: Log) -> Integers:
+    return np.flatnonzero([name not in log.levels for name in log.feature_columns])
+
+
+def is_sparse(feature_map: FeatureMap, inputs: int) -> bool:
+    return sparse.issparse(feature_map(np.zeros((0, inputs))))
 
 
 def numbers_per_row(feature_map: FeatureMap, rows: Any) -> int:
     """How many features the first row has. A copy makes them, so that the map's counts don't change."""
     return int(copy.deepcopy(feature_map)(rows[:1]).size)
-
-
-def pieces(steps: Steps, row_size: int) -> Iterator[Steps]:
-    for rows in slices(len(steps), row_size):
-        yield Steps(**{name: array[rows] for name, array in steps.arrays().items()})
 
 
 def active_in(feature_map: FeatureMap, batches: Iterable[Any]) -> Integers:

@@ -1,142 +1,184 @@
 """A value function over a table's columns."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import expit
 
 from tdlab.archive import shaped, within, write_archive
-from tdlab.arrays import Floats, Integers
+from tdlab.arrays import Floats, as_dense
 from tdlab.features import FeatureMap
 from tdlab.features.base import slices
 from tdlab.files import PathLike
-from tdlab.fitting.mapping import numbers_per_row, only
-from tdlab.logs import Table, read_table
+from tdlab.fitting.blocks import Blanks, Mapped
+from tdlab.fitting.encoder import Encoder, centred, labels
+from tdlab.fitting.folds import FEATURES, STEP
+from tdlab.fitting.survey import Interval
+from tdlab.logs import Log, Table, read_table
+
+_LAYERS = ("first", "first_bias", "second", "second_bias", "last")
+
+
+@dataclass(frozen=True)
+class StateColumns:
+    """Where a table has a state's inputs, as the attributes of `Log` with these names say."""
+
+    state_columns: tuple[str, ...] = ()
+    states: tuple[str, ...] = ()
+    feature_columns: tuple[str, ...] = ()
+    levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    counter: tuple[str, float] | None = None
+
+    @classmethod
+    def of(cls, log: Log, timed: bool) -> Self:
+        return cls(log.state_columns, log.states, log.feature_columns, log.levels, log.counter if timed else None)
+
+    def inputs(self, table: Table) -> Iterator[Floats]:
+        """Batches of rows, laid out as a part's states. An unknown label or text is -1."""
+        codes = {label: code for code, label in enumerate(self.states)}
+        numbers = [*self.feature_columns, *([self.counter[0]] if self.counter else [])]
+        for label, values in table.batches(self.state_columns, numbers, self.levels):
+            step = values[:, -1] - self.counter[1] if self.counter else np.zeros(len(values))
+            known = [codes.get(each, -1) for each in label] if codes else np.zeros(len(values))
+            yield np.column_stack([known, step, values[:, : len(self.feature_columns)]])
 
 
 @dataclass(frozen=True, eq=False)
-class ValueModel(ABC):
+class ValueModel:
     """What `fit` learns. It carries its column names and their encoding.
 
     Attributes:
-        columns: The columns that describe a state.
         weights: The value of each label, or the coefficient of each numeric column or feature.
-        feature_map: What turns numeric columns into features, if anything.
+        intercept: What is added to every value.
+        limits: The least and greatest return that can be had. No prediction lies beyond them.
+        network: The layers of SiLU units whose output is added too, if any.
+        timeless: If the values depend on the step, the model for tables that don't give it.
     """
 
     kind: ClassVar[str] = "values"
 
-    columns: tuple[str, ...]
+    source: StateColumns = field(repr=False)
+    encoder: Encoder = field(repr=False)
     weights: Floats
-    feature_map: FeatureMap | None = field(default=None, kw_only=True)
+    intercept: float = 0.0
+    limits: Interval = (-np.inf, np.inf)
+    network: Mapping[str, Floats] = field(default_factory=dict, repr=False)
+    timeless: "ValueModel | None" = None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that describe a state."""
+        return tuple(dict.fromkeys(self.source.state_columns + self.source.feature_columns))
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The labels of the states that it knows."""
+        return self.source.states
+
+    @property
+    def feature_map(self) -> FeatureMap | None:
+        """What turns numeric columns into features, if anything."""
+        return next((block.feature_map for block in self.encoder.blocks if isinstance(block, Mapped)), None)
+
+    def for_table(self, table: Table) -> "ValueModel":
+        """This model, or the timeless one if the table doesn't give the step."""
+        counter = self.source.counter
+        return self.timeless if self.timeless and counter and counter[0] not in table else self
 
     def predict(self, table: Any, **table_options: Any) -> Floats:
-        """The value of each row of a file or data frame; NaN where the state is unknown or has a blank."""
+        """The value of each row of a file or data frame; NaN if the log never had its label, text or blank."""
         table = table if isinstance(table, Table) else read_table(table, **table_options)
-        return np.concatenate([np.zeros(0), *self._values(table)])
+        model = self.for_table(table)
+        return np.concatenate([np.zeros(0), *map(model.values, model.source.inputs(table))])
+
+    def values(self, inputs: Floats) -> Floats:
+        """The same, from rows of inputs."""
+        blank = np.isnan(inputs) & np.isin(np.arange(inputs.shape[1]), self._may_be_blank)
+        usable = np.flatnonzero((np.isfinite(inputs) | blank).all(axis=1) & (inputs[:, STEP] >= 0))
+        values = np.full(len(inputs), np.nan)
+        for piece in slices(len(usable), min(self.encoder.width, self.encoder.dense_width + 4096)):
+            rows = inputs[usable[piece]]
+            familiar = np.all([block.is_familiar(rows) for block in self.encoder.blocks], axis=0)
+            with np.errstate(over="ignore", invalid="ignore"):
+                values[usable[piece]] = np.where(familiar, self._of(rows), np.nan)
+        return np.where(np.isfinite(values), np.clip(values, *self.limits), np.nan)
+
+    @functools.cached_property
+    def _may_be_blank(self) -> list[int]:
+        return [at for block in self.encoder.blocks if isinstance(block, Blanks) for at in block.positions]
+
+    def _of(self, rows: Floats) -> Floats:
+        features = self.encoder(rows)
+        values = self.intercept + features @ self.weights
+        if not self.network:
+            return values
+        hidden = as_dense(features.joined())
+        for layer in ("first", "second"):
+            hidden = hidden @ self.network[layer] + self.network[f"{layer}_bias"]
+            hidden *= expit(hidden)
+        return np.asarray(values + hidden @ self.network["last"])
 
     def save(self, path: PathLike) -> None:
-        arrays = {name: value for name, value in vars(self).items() if not isinstance(value, tuple)}
-        names: dict[str, Any] = {name: value for name, value in vars(self).items() if isinstance(value, tuple)}
-        if (feature_map := arrays.pop("feature_map")) is not None:
-            names["feature_map"], own = feature_map.to_archive()
-            arrays |= {f"feature_map/{name}": array for name, array in own.items()}
-        write_archive(path, {"kind": self.kind, **names}, arrays)
+        description, arrays = self.to_archive()
+        write_archive(path, {"kind": self.kind, **description}, arrays)
 
-    @staticmethod
-    def from_archive(description: Mapping[str, Any], arrays: Mapping[str, Any]) -> "ValueModel":
-        columns = tuple(map(str, description["columns"]))
-        if "labels" in description:
-            labels = tuple(map(str, description["labels"]))
-            return LabelValues(columns, shaped(arrays, "weights", len(labels)), labels)
-        feature_map, intercept = None, float(arrays["intercept"])
-        if "feature_map" in description:
-            feature_map = FeatureMap.from_archive(description["feature_map"], within(arrays, "feature_map"))
-        if "known" in arrays:
-            weights, known = (shaped(arrays, name, arrays["known"].size) for name in ("weights", "known"))
-            return SparseValues(columns, weights, known, intercept, feature_map=feature_map)
-        width = len(columns) if feature_map is None else feature_map.width(len(columns))
-        weights, means = (shaped(arrays, name, width) for name in ("weights", "means"))
+    def to_archive(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        limits = [end if np.isfinite(end) else None for end in self.limits]
+        description: dict[str, Any] = {"source": dataclasses.asdict(self.source), "limits": limits}
+        arrays: dict[str, Any] = {"weights": self.weights, "intercept": self.intercept, **self.network}
+        for name, part in (("encoder", self.encoder), ("timeless", self.timeless)):
+            if part is not None:
+                description[name], own = part.to_archive()
+                arrays |= {f"{name}/{member}": array for member, array in own.items()}
+        return description, arrays
+
+    @classmethod
+    def from_archive(cls, description: Mapping[str, Any], arrays: Mapping[str, Any]) -> Self:
+        limits, timeless = (-np.inf, np.inf), None
+        if description.get("format") == 1:
+            source, encoder = _format_1(description, arrays)
+        else:
+            source = StateColumns(**{name: _tuples(each) for name, each in description["source"].items()})
+            encoder = Encoder.from_archive(description["encoder"], within(arrays, "encoder"))
+            low, high = (
+                far if end is None else float(end) for end, far in zip(description["limits"], limits, strict=True)
+            )
+            limits = low, high
+            if "timeless" in description:
+                timeless = cls.from_archive(description["timeless"], within(arrays, "timeless"))
+        network = {}
         if "last" in arrays:
             units = arrays["last"].size
-            shapes = {"first": (width, units), "second": (units, units)}
-            names = "first", "first_bias", "second", "second_bias", "last"
-            layers = {name: shaped(arrays, name, *shapes.get(name, (units,))) for name in names}
-            return NetworkValues(columns, weights, means, intercept, **layers)
-        return LinearValues(columns, weights, means, intercept, feature_map=feature_map)
-
-    @abstractmethod
-    def _values(self, table: Table) -> list[Floats]: ...
+            shapes = {"first": (encoder.width, units), "second": (units, units)}
+            network = {name: shaped(arrays, name, *shapes.get(name, (units,))) for name in _LAYERS}
+        weights, intercept = shaped(arrays, "weights", encoder.width), float(arrays.get("intercept", 0))
+        model = cls(source, encoder, weights, intercept, limits, network, timeless)
+        model._of(np.zeros((0, FEATURES + len(source.feature_columns))))  # Parts that don't fit fail here, as damage.
+        return model
 
 
-@dataclass(frozen=True, eq=False)
-class LabelValues(ValueModel):
-    """A value for each of `labels`."""
-
-    labels: tuple[str, ...]
-
-    def _values(self, table: Table) -> list[Floats]:
-        known = dict(zip(self.labels, self.weights.tolist(), strict=True))
-        batches = table.batches(labels=self.columns)
-        return [np.array([known.get(label, np.nan) for label in labels]) for labels, _ in batches]
+def _tuples(stored: Any) -> Any:
+    if isinstance(stored, dict):
+        return {name: tuple(each) for name, each in stored.items()}
+    return stored and tuple(stored) if stored != [] else ()
 
 
-class _NumericValues(ValueModel):
-    def _values(self, table: Table) -> list[Floats]:
-        batches = []
-        for _, numbers in table.batches(numbers=self.columns):
-            whole, values = np.flatnonzero(np.isfinite(numbers).all(axis=1)), np.full(len(numbers), np.nan)
-            row_size = numbers_per_row(self.feature_map, numbers[whole[:1]]) if self.feature_map else 1
-            for part in slices(len(whole), row_size):
-                rows = numbers[whole[part]]
-                with np.errstate(over="ignore", invalid="ignore"):
-                    values[whole[part]] = self._of(self.feature_map(rows) if self.feature_map else rows)
-            batches.append(np.where(np.isfinite(values), values, np.nan))
-        return batches
-
-    @abstractmethod
-    def _of(self, features: Any) -> Any: ...
-
-
-@dataclass(frozen=True, eq=False)
-class LinearValues(_NumericValues):
-    """value = intercept + weights · (features - means)."""
-
-    means: Floats
-    intercept: float
-
-    def _of(self, features: Any) -> Any:
-        return self.intercept + (features - self.means) @ self.weights
-
-
-@dataclass(frozen=True, eq=False)
-class NetworkValues(LinearValues):
-    """The linear value, plus the output of two hidden layers of SiLU units on the same centred columns."""
-
-    first: Floats
-    first_bias: Floats
-    second: Floats
-    second_bias: Floats
-    last: Floats
-
-    def _of(self, features: Any) -> Any:
-        hidden = features - self.means
-        for weights, bias in ((self.first, self.first_bias), (self.second, self.second_bias)):
-            hidden = hidden @ weights + bias
-            hidden *= expit(hidden)
-        return super()._of(features) + hidden @ self.last
-
-
-@dataclass(frozen=True, eq=False)
-class SparseValues(_NumericValues):
-    """value = intercept + weights · features[known]. A row that has none of the known features has no value."""
-
-    known: Integers
-    intercept: float
-
-    def _of(self, features: Any) -> Any:
-        seen = only(self.known, features)
-        return np.where(np.diff(seen.indptr) > 0, self.intercept + seen @ self.weights, np.nan)
+def _format_1(description: Mapping[str, Any], arrays: Mapping[str, Any]) -> tuple[StateColumns, Encoder]:
+    """A model had labels, or else numeric columns that were centred or mapped."""
+    columns = tuple(map(str, description["columns"]))
+    if "labels" in description:
+        states = tuple(map(str, description["labels"]))
+        return StateColumns(columns, states), Encoder((labels(np.arange(len(states))),), intercept=False)
+    source, positions = StateColumns(feature_columns=columns), FEATURES + np.arange(len(columns))
+    if "feature_map" not in description:
+        return source, Encoder((centred(positions, shaped(arrays, "means", len(columns))),), intercept=False)
+    feature_map, numbers = FeatureMap.from_archive(description["feature_map"], within(arrays, "feature_map")), None
+    if "known" not in arrays:
+        means = shaped(arrays, "means", feature_map.width(len(columns)))
+        numbers = centred(np.arange(len(means)), means)
+    mapped = Mapped(positions, np.zeros(len(columns)), feature_map, numbers, arrays.get("known"))
+    return source, Encoder((mapped,), intercept=False)

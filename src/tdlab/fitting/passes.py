@@ -9,7 +9,7 @@ import numpy as np
 
 from tdlab.arrays import Floats
 from tdlab.errors import DivergenceError, InputError
-from tdlab.fitting.encoding import Encoding
+from tdlab.fitting.problem import Problem
 from tdlab.learners.base import Learner
 from tdlab.learners.schedules import Relative
 from tdlab.solvers.fixed_point import System
@@ -46,26 +46,28 @@ class Passes:
         most: The most passes; left out, some seconds' worth.
     """
 
-    def __init__(self, learner: Learner[Any], encoding: Encoding, system: System, most: int | None) -> None:
+    def __init__(self, learner: Learner[Any], problem: Problem, system: System, most: int | None) -> None:
         moments = system.moments
-        self._learner, self._encoding, self._system, self._moments = learner, encoding, system, moments
-        row_size = encoding.active
+        self._learner, self._problem, self._system, self._moments = learner, problem, system, moments
+        first = next(problem.transitions()).features
+        row_size = max(1, first.size // first.shape[0])
         self._most = most or max(_FEWEST_PASSES, int(_MOST_WORK / (1 + row_size / 32) / moments.rows))
-        self._scales, self._constant = encoding.conditioning(moments)
+        self._basis, self._constant = problem.conditioning(moments)
         self._generator = np.random.default_rng(0)
         self._copies, self._kept = 1, []
         if moments.rows * row_size <= _NUMBERS_IN_MEMORY:
             room = _NUMBERS_TO_SHUFFLE // (moments.rows * max(8, row_size))
             self._copies = max(1, min(room, self._most // _FEWEST_PASSES))
-            self._kept = [self._dealt(Transitions.concatenate(list(encoding.transitions())))]
+            self._kept = [self._dealt(Transitions.concatenate(list(problem.transitions())))]
 
     def settle(self, progress: Callable[[float], None]) -> Outcome:
         left_out = [name for name in ("step_size", "secondary_step_size") if getattr(self._learner, name, 0) is None]
-        weights, last_change = self._best_constant(), None
+        coordinates, last_change = self._best_constant(), None
         passes, share, rested, retreats = 0, _FIRST_SHARE, False, 0
         while passes + self._copies <= self._most:
             sizes: dict[str, Any] = dict.fromkeys(left_out, Relative(share)) | self._bounds(share)
-            learner = dataclasses.replace(self._learner, initial_weights=weights / self._scales, **sizes)
+            learner = dataclasses.replace(self._learner, initial_weights=coordinates, **sizes)
+            weights = self._basis @ coordinates
             whole_round = 2 * passes <= self._most
             try:
                 for _ in range(max(1, min(passes, self._most - passes) // self._copies)):
@@ -73,7 +75,7 @@ class Passes:
                         learner.partial_fit(data)
                     passes += self._copies
                     progress(passes / self._most)
-                change = self._scales * learner.weights - weights
+                change = self._basis @ learner.weights - weights
                 if self._runs_away(change, last_change, weights):
                     raise DivergenceError(passes * self._moments.rows, "The values keep growing. Use LSTD.")
             except DivergenceError:
@@ -86,7 +88,8 @@ class Passes:
                 return Outcome(weights + change, passes)
             if small or (last_change is not None and self._product(change, last_change) < 0):
                 share /= 2
-            weights, last_change, rested = weights + change, change, small
+            coordinates, last_change, rested = learner.weights, change, small
+        weights = self._basis @ coordinates
         self._require_near_fixed_point(weights, passes)
         return Outcome(weights, passes, settled=False)
 
@@ -108,20 +111,20 @@ class Passes:
         return {"max_step_size": most, "step_size": min(learner.step_size, most)}
 
     def _batches(self) -> Iterable[Transitions]:
-        return self._kept or map(self._dealt, self._encoding.transitions())
+        return self._kept or map(self._dealt, self._problem.transitions())
 
     def _dealt(self, data: Transitions) -> Transitions:
         order = np.tile(np.arange(len(data)), self._copies)
         # In time order each update is correlated with the last, which is a bias in proportion to the step size.
         if not self._learner.needs_order:
             self._generator.shuffle(order)
-        return data.scaled(self._scales).picked(order)
+        return data.projected(self._basis).picked(order)
 
     def _best_constant(self) -> Floats:
         """TD's fixed point among constant predictions, which are what these methods learn most slowly."""
-        ones = self._constant
+        ones = self._basis @ self._constant
         curvature = ones @ (self._moments.a @ ones)
-        return ones * (ones @ self._moments.b / curvature if curvature > 1e-9 * self._moments.rows else 0.0)
+        return self._constant * (ones @ self._moments.b / curvature if curvature > 1e-9 * self._moments.rows else 0.0)
 
     def _product(self, first: Floats, second: Floats) -> float:
         """The mean over the log of one set of predictions times another."""
@@ -142,6 +145,6 @@ class Passes:
         shift, size = self._size(change), self._size(weights)
         if shift > 1e-2 * size:
             return False
-        errors = (data.ratios * (data.rewards - differences(data) @ weights) for data in self._encoding.transitions())
-        sampling_error = (sum(batch @ batch for batch in errors) * self._encoding.rank) ** 0.5 / self._moments.rows
+        errors = (data.ratios * (data.rewards - differences(data) @ weights) for data in self._problem.transitions())
+        sampling_error = (sum(batch @ batch for batch in errors) * len(self._constant)) ** 0.5 / self._moments.rows
         return bool(shift <= max(sampling_error / 4, 1e-4 * size))

@@ -11,6 +11,10 @@ _NO_NUMBER = "('', 'na', 'n/a', '#n/a', '<na>', 'nan', 'null', 'none')"
 _DATES = ["%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%d/%b/%Y", "%b/%d/%Y", "%d/%B/%Y", "%B/%d/%Y"]
 _CLOCKS = ["", "/%H/%M", "/%H/%M/%S", "/%H/%M/%S/%f", "/%I/%M/%p", "/%I/%M/%S/%p"]
 _DATE_MARKS = "[-/.,: ]+"
+_ISO_DATE = r"\d{4}-\d\d-\d\d"
+# With any currency, thousands marks or short unit. Such a cell is refused, which is better than taking it for a word.
+_MEASURE = rf"[-+−$€£ ]*[.,]?\d[\d.,'' \x{{a0}}\x{{202f}}]*(e[-+]?\d+|[%$€£]|[a-z]{{1,3}})?|true|false|{_ISO_DATE}.*"
+_ROWS_TO_TELL_TEXT = 2048
 
 NOT_A_TIME = "is not a time like the others. Use numbers or dates (2024-03-31), or --time-format."
 
@@ -96,6 +100,31 @@ class Cells:
         if self.is_number(at) or self._source.types[at] == "BOOLEAN":
             return self._unless_missing(at, f"c{at}::DOUBLE")
         return self._unless_missing(at, self._spelled_number(at, self._refuse(at, not_a_number(self.decimal))))
+
+    def feature(self, at: int) -> str:
+        """As `number`, but a date is read too, as days since 1970."""
+        if self.is_number(at) or self._source.types[at] == "BOOLEAN":
+            return self.number(at)
+        days = (
+            f"if(regexp_matches(c{at}::VARCHAR, '{_ISO_DATE}'), epoch(try_cast(c{at}::VARCHAR AS TIMESTAMPTZ)), NULL)"
+        )
+        problem = self._refuse(at, f"{not_a_number(self.decimal)} If the column holds labels, name it with --state.")
+        return self._unless_missing(at, self._spelled_number(at, f"coalesce({days} / 86400, {problem})"))
+
+    def texts(self, columns: Sequence[int]) -> list[int]:
+        """Those of the columns in which most cells that hold anything hold no measure."""
+        shares: dict[int, float] = {}
+        for limit in (f"LIMIT {_ROWS_TO_TELL_TEXT}", ""):
+            if not (open_ := [at for at in columns if at not in shares and not self.is_number(at)]):
+                break
+            cells = f"SELECT [{', '.join(f'c{at}::VARCHAR' for at in open_)}] AS cells FROM ({self._source.query})"
+            each = f"SELECT unnest({open_}) AS place, lower(trim(unnest(cells))) AS cell FROM ({cells} {limit})"
+            marked = f"AND NOT list_contains(list_transform({self._missing}, lambda m: lower(m)), cell)"
+            shares |= self._database.run(
+                f"""SELECT place, avg(regexp_full_match(cell, '{_MEASURE}')::INTEGER) FROM ({each})
+                WHERE cell NOT IN {_NO_NUMBER} {marked if self._missing else ""} GROUP BY place"""
+            )
+        return [at for at in columns if shares.get(at, 1) < 0.5]
 
     def try_number(self, at: int) -> str:
         """For a column of text: NaN where the number is missing, and NULL where the cell is no number."""

@@ -3,7 +3,10 @@
 from tdlab.errors import InputError
 
 NUMBERS_PER_BATCH = 2_000_000
-MOST = {"columns": 25_000, "features": 10_000, "states": 2_000_000, "actions": 10_000, "clusters": 2_000_000}
+LONGEST_WHOLE_EPISODE = 1 << 17
+MOST = {"columns": 25_000, "features": 10_000, "actions": 10_000} | dict.fromkeys(
+    ("states", "clusters", "levels"), 2_000_000
+)
 
 
 def batch_rows(numbers_per_row: int) -> int:

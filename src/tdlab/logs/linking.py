@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tdlab.arrays import Flags, Integers
+from tdlab.arrays import Flags, Floats, Integers
 from tdlab.errors import InputError
 from tdlab.logs import limits
 from tdlab.logs.database import Columns
@@ -48,10 +48,12 @@ class Window:
         closing: The row holds an episode's final observation and no step.
         gap: Time moves on by more than 1 to the next row.
         usable: The row is a transition.
+        chosen: There was a choice of action.
     """
 
     def __init__(self, columns: Columns, roles: Roles, ends: str | None, cut_gaps: bool) -> None:
         self.columns = columns
+        self.chosen = columns.get("available", np.ones(len(columns["row"]), dtype=bool))
         never = np.zeros(len(columns["row"]), dtype=bool)
         terminated, truncated = columns.get("terminated", never) | roles.one_step, columns.get("truncated", never)
         self.flagged = terminated | truncated
@@ -82,8 +84,8 @@ class Window:
         for role in roles.observed:
             if f"next_{role}" in roles:
                 named, following = self.columns[f"next_{role}"], _next(self.columns[role])
-                same = named == following if role == "state" else np.isclose(named, following).all(axis=1)
-                strays |= ~same
+                same = named == following if role == "state" else np.isclose(named, following, equal_nan=True)
+                strays |= ~same.reshape(len(same), -1).all(axis=1)
         return strays
 
     def successors(self, role: str) -> NDArray[Any]:
@@ -104,13 +106,23 @@ class Linker:
         self._dropped: dict[str, list[Integers]] = defaultdict(list)
         self._first_gap: InputError | None = None
         self._unit_steps_over_gaps = 0
-        self._episode_has_steps = False
         self._cluster_codes = np.full(len(rows.labels["clusters"]), -1, dtype=np.int32)
-        self.episodes = self.clusters = 0
+        self.episodes = self.clusters = self._steps_so_far = 0
+        self._lost, self._continued = np.zeros((2, limits.LONGEST_WHOLE_EPISODE))
+        self._origins: set[float] = set()
 
     @property
     def dropped(self) -> dict[str, Integers]:
         return {reason: np.sort(np.concatenate(rows)) for reason, rows in self._dropped.items()}
+
+    @property
+    def censoring(self) -> Floats:
+        # One loss at an index says too little to act on.
+        return np.trim_zeros(np.maximum(self._lost - 1, 0) / np.maximum(self._lost + self._continued - 1, 1), "b")
+
+    @property
+    def first_time(self) -> float | None:
+        return next(iter(self._origins)) if len(self._origins) == 1 else None
 
     def batches(self) -> Iterator[Steps]:
         size = limits.batch_rows(2 * len(self._roles["features"] + self._roles["policies"]) + 10)
@@ -125,10 +137,9 @@ class Linker:
             self._check_order(window, inside)
             self._check_values(window, inside)
             self._note_dropped(window, inside)
+            index = self._count_steps(window, inside)
             if (window.usable & inside).any():
-                yield self._steps(window, inside)
-            elif (window.starts & inside).any():
-                self._episode_has_steps = False
+                yield self._steps(window, inside, index)
             start += length
         if self._first_gap and self._unit_steps_over_gaps >= 0:
             raise self._first_gap
@@ -137,21 +148,35 @@ class Linker:
         columns = self._rows.fetch(start, stop)
         if self._roles.constant_reward is not None:
             columns["reward"] = np.full(len(columns["row"]), self._roles.constant_reward)
+        if "available" in columns and "propensity" in columns:
+            columns["propensity"] = np.where(columns["available"], columns["propensity"], 1.0)
         return Window(columns, self._roles, self._ends, self._gaps == "cut" and self._rows.numeric_time)
 
-    def _steps(self, window: Window, inside: Flags) -> Steps:
+    def _count_steps(self, window: Window, inside: Flags) -> Integers:
+        """The number of its episode's steps before each row. It notes at which the steps that go on are lost."""
+        kept = window.usable & inside
+        before = np.cumsum(kept) - kept + self._steps_so_far
+        index: Integers = before - np.maximum.accumulate(np.where(window.starts & inside, before, 0))
+        self._steps_so_far = int((index + kept)[inside][-1])
+        going_on = inside & ~window.terminated & ~_blank(window.columns["reward"]) & ~window.closing
+        for counts, rows in ((self._lost, going_on & ~kept), (self._continued, going_on & kept)):
+            counts += np.bincount(index[rows & (index < len(counts))], minlength=len(counts))
+        if self._rows.numeric_time and len(origins := (window.columns["time"] - index)[kept]):
+            self._origins |= {float(origins.min()), float(origins.max())}
+        return index
+
+    def _steps(self, window: Window, inside: Flags, index: Integers) -> Steps:
         kept = np.flatnonzero(window.usable & inside)
-        starts_so_far = np.cumsum(window.starts & inside)[kept]
-        first = np.diff(starts_so_far, prepend=0 if self._episode_has_steps else -1) > 0
+        first = index[kept] == 0
         episode = self.episodes - 1 + np.cumsum(first)
-        self.episodes, self._episode_has_steps = int(episode[-1]) + 1, True
+        self.episodes = int(episode[-1]) + 1
         arrays = {name: array for name, array in window.columns.items() if name not in ("time", "episode")}
         arrays |= {f"next_{role}": window.successors(role) for role in self._roles.observed}
         arrays |= {"terminated": window.terminated, "truncated": window.truncated}
         arrays = {name: array[kept] for name, array in arrays.items()}
         if "cluster" in arrays:
             arrays["cluster"] = self._renumbered(arrays["cluster"])
-        return Steps(episode=episode, first=first, **arrays)
+        return Steps(episode=episode, first=first, index=index[kept].astype(np.int32), **arrays)
 
     def _renumbered(self, clusters: Integers) -> Integers:
         """Only clusters with a usable step are counted."""
@@ -209,13 +234,15 @@ class Linker:
 
     def _check_values(self, window: Window, inside: Flags) -> None:
         steps = window.usable & inside
-        needed = dict.fromkeys(("reward", "action", "propensity"), steps)
+        needed = {"reward": steps, "action": steps & window.chosen, "propensity": steps}
         for role in self._roles.observed:
             bootstraps = window.usable & ~window.terminated
             if f"next_{role}" in self._roles:
                 needed |= {role: steps, f"next_{role}": bootstraps & inside}
             else:
                 needed[role] = steps | (_previous(bootstraps) & inside)
+        if "policies" in needed:
+            needed["policies"] = needed["policies"] & window.chosen
         for role, rows in needed.items():
             if role in self._roles:
                 self._require_values(window, role, rows)
@@ -232,6 +259,10 @@ class Linker:
     def _require_values(self, window: Window, role: str, rows: Flags) -> None:
         values = window.columns[role].reshape(len(rows), -1)
         absent = (~np.isfinite(values) if values.dtype.kind == "f" else values < 0) & rows[:, None]
+        if role in ("features", "next_features"):
+            # A blank is part of a state. But a successor that is all blank, as no state is, was not recorded.
+            unrecorded = _blank(values) & ~(_blank(window.columns["features"]) & ~window.closing).any()
+            absent &= np.isinf(values) | unrecorded[:, None]
         if absent.any():
             at, column = np.argwhere(absent)[0]
             value = "infinite" if np.isinf(values[at, column]) else "missing"

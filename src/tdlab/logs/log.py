@@ -1,19 +1,23 @@
 """A log of experience, one row a step."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from tdlab.arrays import Integers
+from tdlab.arrays import Floats, Integers, added
 from tdlab.errors import InputError
+from tdlab.logs import limits
 from tdlab.logs.conventions import require_time_limits
 from tdlab.logs.linking import Linker
 from tdlab.logs.ordering import OrderedRows
 from tdlab.logs.roles import Roles, find_roles
 from tdlab.logs.steps import Spool, Steps
 from tdlab.logs.table import Names, read_table
+
+_Sums = TypeVar("_Sums")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,11 +31,16 @@ class Log:
         episodes: The number of episodes with a usable step.
         dropped: The other rows' numbers, by reason.
         state_columns: The columns that make up a state's label, if any.
-        feature_columns: The numeric columns that describe a state, if any.
+        feature_columns: The other columns that describe a state, if any.
+        levels: For each of those that holds text, its texts.
+        counter: The column of times and its first value, if in every episode it counts the steps from that.
+        censoring: By a step's index, the share of the steps that don't terminate which are lost for want of a
+            successor. It stops at the last that isn't 0.
         action_column: The column of actions, if any.
         states: Every state's label: numbers by value, and then text.
         actions: Every action's label, likewise.
         visits: The number of steps taken from each state.
+        choices: The number of those in which there was a choice.
         has_propensities: Whether the logging policy's probabilities were logged.
         clusters: The number of clusters with a usable step, or 0 if none were named.
         policy_columns: For each pattern, its actions and their places in `Steps.policies`.
@@ -45,10 +54,14 @@ class Log:
     dropped: dict[str, Integers]
     state_columns: tuple[str, ...]
     feature_columns: tuple[str, ...]
+    levels: dict[str, tuple[str, ...]]
+    counter: tuple[str, float] | None
+    censoring: Floats
     action_column: str | None
     states: tuple[str, ...]
     actions: tuple[str, ...]
     visits: Integers
+    choices: Integers
     has_propensities: bool
     clusters: int
     policy_columns: dict[str, dict[str, int]]
@@ -61,6 +74,25 @@ class Log:
     def batches(self) -> Iterator[Steps]:
         """The steps in order. A batch ends with an episode, unless that episode alone is too long for one."""
         return iter(self._spool)
+
+    def reduce(self, function: Callable[[Steps], _Sums], mapper: Callable[..., Any] = map) -> _Sums:
+        """One pass: the sum of `function` over the partitions.
+
+        Args:
+            function: Gives anything that has `+`, or tuples or dictionaries of such.
+            mapper: Such as an executor's `map`.
+        """
+        return functools.reduce(added, mapper(function, self.partitions()))  # type: ignore[no-any-return]
+
+    def partitions(self) -> Iterator[Steps]:
+        """The batches, joined so that only a very long episode is divided."""
+        held: list[Steps] = []
+        for steps in self.batches():
+            if held and (steps.first[0] or sum(map(len, held)) >= limits.LONGEST_WHOLE_EPISODE):
+                yield Steps.concatenate(held)
+                held = []
+            held.append(steps)
+        yield Steps.concatenate(held)
 
 
 def read_log(
@@ -77,6 +109,7 @@ def read_log(
     truncated: str | None = None,
     next_state: Names | None = None,
     cluster: Names | None = None,
+    available: str | None = None,
     policy_columns: Names = (),
     one_step: bool = False,
     ends: str | None = None,
@@ -92,8 +125,9 @@ def read_log(
         source: A file or a data frame, as for `read_table`, which also takes `table_options`.
         episode: Tells episodes apart. Without it, a flag ends one episode and the next row starts another.
         time: Numbers or dates that order an episode's rows. Without it, they are in the table's order.
-        state: One or several columns that label the state.
-        features: Numeric columns that describe the state: a list, or comma-separated names and globs.
+        state: One or several columns that label the state, or "" for none.
+        features: Columns that describe the state, with numbers, dates, text, flags and blanks in any mix: a list, or
+            comma-separated names and globs.
         action: The action's label.
         reward: A column, or a number that every row earns.
         propensity: The logging policy's probability of the action.
@@ -101,6 +135,7 @@ def read_log(
         truncated: Flags a step after which the record stops.
         next_state: The state reached. Without it, the episode's next row gives it.
         cluster: Groups episodes that are not independent, such as one customer's visits.
+        available: Flags the rows in which there was a choice. In the others, any policy does as the log did.
         policy_columns: Patterns such as "p_*", each matching one policy's probabilities, with * for the action.
         one_step: Whether each row is a whole episode. It is, anyway, in a log with no state, episode or flag.
         ends: How episodes that stop without a flag ended: "terminated" or "truncated". It must be given if
@@ -121,6 +156,7 @@ def read_log(
         "truncated": truncated,
         "next_state": next_state,
         "cluster": cluster,
+        "available": available,
     }
     roles = find_roles(table, named, reward, policy_columns, one_step)
     ends = _settle_ends(table.name, roles, ends)
@@ -131,12 +167,13 @@ def read_log(
         raise InputError(f"{table.name} has no rows, so the log is empty. Give a log with one row a step.")
 
     linker, spool = Linker(table, roles, rows, ends, gaps), Spool()
-    transitions, visits = 0, np.zeros(len(rows.labels["states"]), dtype=np.int64)
+    transitions, (visits, choices) = 0, np.zeros((2, len(rows.labels["states"])), dtype=np.int64)
     for steps in linker.batches():
         spool.append(steps)
         transitions += len(steps)
         if steps.state is not None:
             visits += np.bincount(steps.state, minlength=len(visits))
+            choices += np.bincount(steps.state, steps.available, len(visits)).astype(np.int64)
     if not transitions:
         raise InputError(
             f"{table.name} has no usable step: no row is terminal or has a successor. Check --episode, add a "
@@ -150,10 +187,14 @@ def read_log(
         dropped=linker.dropped,
         state_columns=tuple(table.columns[at] for at in roles["state"]),
         feature_columns=tuple(table.columns[at] for at in roles["features"]),
+        levels={table.columns[roles["features"][k]]: levels for k, levels in rows.levels.items()},
+        counter=None if linker.first_time is None else (table.columns[roles["time"][0]], linker.first_time),
+        censoring=linker.censoring,
         action_column=next((table.columns[at] for at in roles["action"]), None),
         states=rows.labels["states"],
         actions=rows.labels["actions"],
         visits=visits,
+        choices=choices,
         has_propensities="propensity" in roles,
         clusters=linker.clusters,
         policy_columns=roles.policies,

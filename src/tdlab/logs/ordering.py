@@ -1,5 +1,7 @@
 """A log's rows as numbers, sorted by episode and time in the database."""
 
+import itertools
+
 from tdlab.logs import limits
 from tdlab.logs.cells import label_order
 from tdlab.logs.conventions import LOGARITHM
@@ -8,8 +10,9 @@ from tdlab.logs.roles import Roles
 from tdlab.logs.table import Table, stacked
 
 _LABELS = {"state": "states", "next_state": "states", "action": "actions", "cluster": "clusters"}
-_FLAGS = ("terminated", "truncated")
-_MATRICES = ("features", "next_features", "policies", "next_policies")
+_FLAGS = ("terminated", "truncated", "available")
+_FEATURES = ("features", "next_features")
+_MATRICES = (*_FEATURES, "policies", "next_policies")
 _REMEDIES = {
     "states": "If they are measurements, read them as numbers with --features.",
     "actions": "Group them into fewer choices.",
@@ -25,14 +28,17 @@ class OrderedRows:
     Attributes:
         count: The number of rows.
         labels: The labels of "states", "actions" and "clusters", in the order of their codes.
+        levels: Those of each feature that is text, by its place among the features.
         numeric_time: Whether time is a number, which may be counting steps.
     """
 
     def __init__(self, table: Table, roles: Roles) -> None:
         self._table, self._roles = table, roles
         self.numeric_time = False
+        self._texts = [roles["features"].index(at) for at in table.cells.texts(roles["features"])]
         staged, self.count = table.stage(self._expressions())
         self.labels = {kind: self._code(staged, kind) for kind in _REMEDIES}
+        self.levels = {k: self._enumerate(staged, k) for k in self._texts}
         self._sort(staged)
 
     def fetch(self, start: int, stop: int) -> Columns:
@@ -50,6 +56,9 @@ class OrderedRows:
                 expressions[role] = cells.label(columns)
             elif role in _FLAGS:
                 expressions[role] = cells.flag(columns[0])
+            elif role in _FEATURES:
+                for k, at in enumerate(columns):
+                    expressions[f"{role}{k}"] = cells.label([at]) if k in self._texts else cells.feature(at)
             elif role in _MATRICES:
                 expressions |= {f"{role}{k}": cells.number(at) for k, at in enumerate(columns)}
             elif role == "episode":
@@ -74,11 +83,26 @@ class OrderedRows:
         limits.require_within(self._table.name, kind, count, _REMEDIES[kind])
         return tuple(self._table.database.arrays(f"SELECT label FROM {kind} ORDER BY code")["label"])
 
+    def _enumerate(self, staged: str, k: int) -> tuple[str, ...]:
+        database, name = self._table.database, self._table.columns[self._roles["features"][k]]
+        seen = " UNION ".join(f"SELECT DISTINCT {role}{k} AS label FROM {staged}" for role in self._feature_roles)
+        levels = f"SELECT label FROM ({seen}) WHERE label IS NOT NULL ORDER BY label LIMIT {limits.MOST['levels'] + 1}"
+        found = tuple(database.arrays(levels)["label"])
+        limits.require_within(f"{self._table.name}, column {name!r},", "levels", len(found), "Leave it out.")
+        database.run(f"CREATE TYPE levels{k} AS ENUM ({levels})")
+        return found
+
+    @property
+    def _feature_roles(self) -> list[str]:
+        return [role for role in _FEATURES if role in self._roles]
+
     def _sort(self, staged: str) -> None:
         roles = self._roles
         labelled = [role for role in _LABELS if role in roles]
         coded = ["rows.row AS row", *(f"{role}_codes.code AS {role}" for role in labelled)]
         joins = [f"LEFT JOIN {_LABELS[role]} {role}_codes ON {role} = {role}_codes.label" for role in labelled]
+        for role, k in itertools.product(self._feature_roles, self._texts):
+            coded.append(f"enum_code({role}{k}::levels{k})::DOUBLE AS {role}{k}")
         order = ["time", "row"] if "time" in roles else ["row"]
         if "episode" in roles:
             # Only neighbours are compared, so a hash serves for the episode's name.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tdlab.arrays import Floats, Integers, Sparse
+from tdlab.arrays import Floats, Integers, Matrix, Sparse, as_dense
 from tdlab.errors import InputError
 from tdlab.logs import limits
 from tdlab.logs.log import Log
@@ -35,11 +35,15 @@ class Policy:
 
     def probabilities(self, steps: Steps) -> Floats:
         """(n, A) probabilities of each action in each step's state."""
-        return self._table[_or_zeros(steps.state, steps)].toarray()
+        return as_dense(self.choices(steps)[0])
 
     def next_probabilities(self, steps: Steps) -> Floats:
         """(n, A) probabilities of each action in each step's successor."""
-        return self._table[_or_zeros(steps.next_state, steps)].toarray()
+        return as_dense(self.choices(steps)[1])
+
+    def choices(self, steps: Steps) -> tuple[Matrix, Matrix]:
+        """Both of those, as sparse matrices if they are kept so."""
+        return self._table[_or_zeros(steps.state, steps)], self._table[_or_zeros(steps.next_state, steps)]
 
     def taken(self, steps: Steps) -> Floats:
         """(n,) probabilities of the logged actions."""
@@ -63,11 +67,9 @@ class RowPolicy(Policy):
     chances: Callable[[Steps], tuple[Floats, Floats]]
     places: Integers
 
-    def probabilities(self, steps: Steps) -> Floats:
-        return self._lined_up(self.chances(steps)[0])
-
-    def next_probabilities(self, steps: Steps) -> Floats:
-        return self._lined_up(self.chances(steps)[1])
+    def choices(self, steps: Steps) -> tuple[Matrix, Matrix]:
+        now, then = self.chances(steps)
+        return self._lined_up(now), self._lined_up(then)
 
     def taken(self, steps: Steps) -> Floats:
         return np.asarray(self.probabilities(steps)[np.arange(len(steps)), steps.action])

@@ -39,10 +39,11 @@ def _by_features(ask: "_Asker", log: Log) -> Policy:
         assert steps.next_features is not None
         # Most successors are the next row's state, which is asked about anyway.
         successor = np.minimum(np.arange(len(steps)) + ~steps.terminated, len(steps) - 1)
-        apart = np.flatnonzero((steps.features[successor] != steps.next_features).any(axis=1))
+        following, named = steps.features[successor], steps.next_features
+        apart = np.flatnonzero(((following != named) & ~(np.isnan(following) & np.isnan(named))).any(axis=1))
         successor[apart] = len(steps) + np.arange(len(apart))
         rows = np.concatenate((steps.row, steps.row[apart]))
-        answer = ask(np.vstack((steps.features, steps.next_features[apart])), lambda at: f"row {rows[at]}")
+        answer = ask(_spelled_out(np.vstack((steps.features, named[apart])), log), lambda at: f"row {rows[at]}")
         both = answer[: len(steps)], answer[successor]
         if (spare := spare - 2 * answer.nbytes) >= 0:
             remembered[key] = both
@@ -52,6 +53,17 @@ def _by_features(ask: "_Asker", log: Log) -> Policy:
         chances(steps)
     actions, places = line_up_actions(ask.name, list(ask.columns), log)
     return RowPolicy(ask.name, actions, None, chances, places, log=log)
+
+
+def _spelled_out(features: Floats, log: Log) -> NDArray[Any]:
+    """With text in place of its codes, and None for its blanks."""
+    if not log.levels:
+        return features
+    cells = features.astype(object)
+    for name, levels in log.levels.items():
+        at = log.feature_columns.index(name)
+        cells[:, at] = np.array([*levels, None], object)[np.nan_to_num(features[:, at], nan=-1).astype(int)]
+    return cells
 
 
 def _by_label(ask: "_Asker", log: Log) -> Policy:
@@ -132,7 +144,7 @@ class _Asker:
         columns = self._log.feature_columns or self._log.state_columns
         if absent := [name for name in fitted if name not in columns]:
             raise InputError(f"{self.name} was fitted on {listing(absent)}. Name them in features=.")
-        return importlib.import_module("pandas").DataFrame(states, columns=columns)[list(fitted)]
+        return importlib.import_module("pandas").DataFrame(states, columns=columns)[list(fitted)].infer_objects()
 
     def _action(self, action: Any) -> str:
         label = _label(action)

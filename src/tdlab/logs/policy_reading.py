@@ -44,9 +44,12 @@ def _column_policy(pattern: str, log: Log) -> Policy:
     def chances(steps: Steps) -> tuple[Floats, Floats]:
         assert steps.policies is not None
         assert steps.next_policies is not None
+        now, then = steps.policies[:, own], steps.next_policies[:, own]
+        if steps.available is not None:  # Where there is no choice, the columns may be blank or zero.
+            now[~steps.available] = then[~(then.sum(axis=1) > 0)] = 1 / len(own)
         return (
-            normalised(steps.policies[:, own], lambda at: f"{log.name}, row {steps.row[at]}, columns {pattern}"),
-            normalised(steps.next_policies[:, own], lambda at: f"{log.name}, after row {steps.row[at]}, {pattern}"),
+            normalised(now, lambda at: f"{log.name}, row {steps.row[at]}, columns {pattern}"),
+            normalised(then, lambda at: f"{log.name}, after row {steps.row[at]}, {pattern}"),
         )
 
     actions, places = line_up_actions(pattern, list(columns), log)

@@ -26,7 +26,7 @@ def table_policy(table: Table, log: Log) -> Policy:
     # The extra row of zeros serves the states that the policy leaves out.
     places = {state: at for at, state in enumerate(entries.states)}
     rows = np.array([places.get(state, len(places)) if entries.by_state else 0 for state in log.states or [""]])
-    if log.states and (absent := np.flatnonzero((rows == len(places)) & (log.visits > 0))).size:
+    if log.states and (absent := np.flatnonzero((rows == len(places)) & (log.choices > 0))).size:
         raise InputError(
             f"{table.name} lacks {len(absent):,} of the states in which {log.name} acts: "
             f"{listing([log.states[at] for at in absent], 5)}. Add them, spelled as in the log."
@@ -169,7 +169,7 @@ def _state_columns(table: Table, log: Log) -> list[int]:
         if table.source.names[0] == "" and any(table.source.names):
             return [0]  # A data frame's index, saved without a name.
     names = {name.casefold() for name in table.columns}
-    if names == {"action", "probability"} or names <= {action.casefold() for action in log.actions}:
+    if names <= {"action", "probability"} or names <= {action.casefold() for action in log.actions}:
         return []  # The same in every state.
     raise InputError(
         f"{table.name} must give the state in {listing(log.state_columns)}, as {log.name} does. "

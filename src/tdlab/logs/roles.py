@@ -10,6 +10,7 @@ from tdlab.logs.conventions import conventional_columns
 from tdlab.logs.table import Names, Table, listing
 
 _SEVERAL = ("episode", "cluster", "state", "next_state", "features")
+_ONLY_IF_NAMED = ("features", "cluster", "available")
 
 
 @dataclass(frozen=True)
@@ -46,13 +47,15 @@ def find_roles(
         named = named | {"reward": None if reward is None else str(reward)}
     columns = {role: table.select(names) for role, names in named.items() if names is not None}
     taken = {at for role, positions in columns.items() if role != "features" for at in positions}
-    for role in (role for role, names in named.items() if names is None and role not in ("features", "cluster")):
+    for role in (role for role, names in named.items() if names is None and role not in _ONLY_IF_NAMED):
         default = "t" if role == "time" else role
         if default in table and table.position(default) not in taken:
             columns[role] = [table.position(default)]
     for role, positions in conventional_columns(table, not columns.keys() & {"state", "features"}).items():
         if role in named and role not in columns and taken.isdisjoint(positions):
             columns[role] = positions
+    if columns.get("state") == []:
+        del columns["state"]
     for role, positions in columns.items():
         if not positions or (len(positions) > 1 and role not in _SEVERAL):
             raise InputError(f"{table.name}: {len(positions)} columns were given for {role}. Name one.")

@@ -1,6 +1,6 @@
 """A batch of a log's transitions, and a place to keep any number of batches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,15 +20,17 @@ class Steps:
         row: The row of the source, counting rows of data from 1.
         episode: The episode, counting from 0.
         first: Whether the step starts its episode.
+        index: How many steps of its episode come before it.
         reward: The reward.
         terminated: Whether nothing follows the step. Its successor is then its own state, as a placeholder.
         truncated: Whether the record breaks off after the step.
         state: An index into `Log.states`.
         next_state: Likewise for the successor.
-        features: (n, k) values of `Log.feature_columns`.
+        features: (n, k) values of `Log.feature_columns`: NaN if blank, and for text an index into `Log.levels`.
         next_features: Likewise for the successor.
         action: An index into `Log.actions`.
         propensity: The logging policy's probability of the action.
+        available: Whether there was a choice of action. If not, the propensity is 1 and the action may be -1.
         cluster: The episode's cluster, counting from 0.
         policies: (n, m) values of the columns that `Log.policy_columns` lists.
         next_policies: Likewise for the successor.
@@ -37,6 +39,7 @@ class Steps:
     row: Integers
     episode: Integers
     first: Flags
+    index: Integers
     reward: Floats
     terminated: Flags
     truncated: Flags
@@ -46,6 +49,7 @@ class Steps:
     next_features: Floats | None = None
     action: Integers | None = None
     propensity: Floats | None = None
+    available: Flags | None = None
     cluster: Integers | None = None
     policies: Floats | None = None
     next_policies: Floats | None = None
@@ -57,8 +61,14 @@ class Steps:
     def __len__(self) -> int:
         return len(self.row)
 
-    def td_errors(self, discount: float, values: Floats, next_values: Floats) -> Floats:
-        return self.reward + np.where(self.terminated, 0.0, discount * next_values) - values
+    def __getitem__(self, rows: Flags | Integers | slice) -> "Steps":
+        return Steps(**{name: array[rows] for name, array in self.arrays().items()})
+
+    @staticmethod
+    def concatenate(batches: Sequence["Steps"]) -> "Steps":
+        if len(batches) == 1:
+            return batches[0]
+        return Steps(**{name: np.concatenate([vars(each)[name] for each in batches]) for name in batches[0].arrays()})
 
     def arrays(self) -> Columns:
         return {name: array for name, array in vars(self).items() if array is not None}

@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -120,14 +120,27 @@ class Table:
             names = [names] if names in self else [name.strip() for name in names.split(",") if name.strip()]
         return list(dict.fromkeys(at for name in names for at in self._matching(str(name))))
 
-    def batches(self, labels: Names = (), numbers: Names = ()) -> Iterator[tuple[NDArray[np.object_], Floats]]:
-        """Yield, in the table's order, each row's label (None if blank) and its numbers (NaN if missing)."""
+    def batches(
+        self, labels: Names = (), numbers: Names = (), levels: Mapping[str, Sequence[str]] | None = None
+    ) -> Iterator[tuple[NDArray[np.object_], Floats]]:
+        """Yield, in the table's order, each row's label (None if blank) and its numbers (NaN if missing).
+
+        The number of a column that has `levels` is the place of its text among them, or -1.
+        """
         parts, numeric = self.select(labels), self.select(numbers)
-        expressions = {f"x{k}": self.cells.number(at) for k, at in enumerate(numeric)}
+        places = {
+            self.position(name): {text: at for at, text in enumerate(own)} for name, own in (levels or {}).items()
+        }
+        expressions = {
+            f"x{k}": self.cells.label([at]) if at in places else self.cells.feature(at) for k, at in enumerate(numeric)
+        }
         staged, rows = self.stage({"label": self.cells.label(parts) or "NULL::VARCHAR", **expressions})
         size = limits.batch_rows(len(numeric) + 8)
         for start in range(0, rows, size):
             columns = self.fetch(staged, start, start + size)
+            for at, codes in places.items():
+                texts = columns[name := f"x{numeric.index(at)}"]
+                columns[name] = np.array([np.nan if text is None else codes.get(text, -1) for text in texts], float)
             yield columns["label"], stacked(columns, "x", len(numeric), len(columns["row"]))
         self.database.run(f"DROP TABLE {staged}")
 

@@ -10,7 +10,8 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 
 from tdlab.evaluation import report
-from tdlab.evaluation.result import Evaluation, Interval
+from tdlab.evaluation.result import Evaluation
+from tdlab.fitting.survey import Interval
 from tdlab.plots.style import BLUE, RED, faint_grid, legend_below
 
 _HEADLINE, _ESTIMATOR, _LOGGED = BLUE, "#666666", RED

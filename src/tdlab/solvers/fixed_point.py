@@ -16,6 +16,8 @@ _MOST_TO_WHITEN = 4096
 _MOST_OVERLAPPING = 20_000
 _MOST_FOR_DENSE_LU = 1500
 _SHIFT = 1e-9
+NEGLIGIBLE_RIDGE = 30 * _SHIFT
+"""For each row. It settles which of some redundant features gets the weight, and a smaller one would go unseen."""
 _CLEARLY_INDEPENDENT = 1e-10
 
 
@@ -29,23 +31,31 @@ class System:
 
     def __init__(self, moments: Moments) -> None:
         self.moments = moments
-        self.basis, self.rank = whiten(moments.c, principal=False)
 
-    def fixed_point(self, ridge: float = 0.0) -> Floats:
-        """The w with (A + ridge I)w = b. It has no part in directions that the rows never excite."""
+    @property
+    def basis(self) -> Matrix:
+        return self._whitened[0]
+
+    @property
+    def rank(self) -> int | None:
+        return self._whitened[1]
+
+    @functools.cached_property
+    def _whitened(self) -> tuple[Matrix, int | None]:
+        return whiten(self.moments.c, principal=False)
+
+    def factors(self, ridge: Floats | float = 0.0) -> "Factors":
+        """Of A, with a ridge on its diagonal: one for all features, or one for each."""
         a: Any = self.moments.a
-        basis: Any = self.basis
-        if ridge:
-            a = a + ridge * sparse.eye_array(a.shape[0])
-            basis = _unit_scaling(self.moments.c.diagonal() + ridge)
-        weights: Floats = basis @ solve(basis.T @ a @ basis, basis.T @ self.moments.b)
-        return weights
+        if not np.any(ridge):
+            return Factors(a, self.basis)
+        ridges = np.full(a.shape[0], ridge)
+        diagonal = np.diag(ridges) if isinstance(a, np.ndarray) else sparse.diags_array(ridges)
+        return Factors(a + diagonal, (np.where(size := self.moments.c.diagonal() + ridges, size, np.inf)) ** -0.5)
 
-    def adjoint(self, query: Floats) -> Floats:
-        """The u with Aᵀu = query: a change in b moves query·w by u times as much."""
-        basis: Any = self.basis
-        solution: Floats = basis @ solve(basis.T @ self.moments.a.T @ basis, basis.T @ query)
-        return solution
+    def fixed_point(self, ridge: Floats | float = 0.0) -> Floats:
+        """The w with (A + ridge I)w = b. It has no part in directions that the rows never excite."""
+        return self.factors(ridge).solve(self.moments.b)
 
     def projected_bellman_error(self, weights: Floats) -> float:
         """eᵀC⁺e with e = b - Aw, as means over the rows."""
@@ -53,44 +63,73 @@ class System:
         return float(error @ error) / self.moments.rows
 
 
-def solve(matrix: Matrix, target: Floats) -> Floats:
-    """Solve a system whose entries are of order 1.
+class Factors:
+    """A matrix, factorised once for any number of solves with it and with its transpose.
 
-    Each round is an implicit step along TD's own mean dynamics. So a singular system gets the answer that TD
-    would reach from zero (a loop with no reward is worth 0), and one with no answer is found out.
+    Args:
+        basis: Its columns span the solutions, and in them the matrix's entries are of order 1. A vector is a diagonal.
     """
-    if not target.any():
-        return np.zeros_like(target)
-    solve_shifted = _solver(matrix + _SHIFT * sparse.eye_array(len(target)))
-    solution = solve_shifted(target)
-    for _ in range(20):
-        correction = solve_shifted(target - matrix @ solution)
-        solution = solution + correction
-        if np.abs(correction).max() <= 1e-6 * np.abs(solution).max() < np.inf:
-            return solution
-    raise InputError(
-        "These rows determine no finite values. With a discount of 1, that happens when some states collect "
-        "reward and never reach a terminated row. Lower the discount, or mark where episodes terminate."
-    )
 
+    def __init__(self, matrix: Any, basis: Any) -> None:
+        self._inward: Callable[[Any], Any]
+        self._outward: Callable[[Any], Any]
+        if basis.ndim == 1:
+            scaled = matrix * basis[:, None] * basis
+            self._inward = self._outward = lambda vectors: (basis * vectors.T).T
+        else:
+            scaled = basis.T @ matrix @ basis
+            self._inward, self._outward = basis.T.__matmul__, basis.__matmul__
+        size = scaled.shape[0]
+        self._dense: Any = None
+        self._sparse: Any = None
+        if isinstance(scaled, np.ndarray) or (size <= _MOST_FOR_DENSE_LU and scaled.nnz > size):
+            self._matrix: Any = scaled if isinstance(scaled, np.ndarray) else scaled.tocsr()
+            self._dense = linalg.lu_factor(as_dense(scaled) + _SHIFT * np.eye(size), overwrite_a=True)
+        else:
+            self._matrix = scaled.tocsr()
+            self._shifted = self._matrix + _SHIFT * sparse.eye_array(size)
 
-def _solver(matrix: Any) -> Callable[[Floats], Floats]:
-    if isinstance(matrix, np.ndarray) or matrix.shape[0] <= _MOST_FOR_DENSE_LU:
-        return functools.partial(linalg.lu_solve, linalg.lu_factor(as_dense(matrix)), check_finite=False)
-    from scipy.sparse.linalg import gmres, splu
+    def solve(self, target: Floats) -> Floats:
+        """The w with Aw = target."""
+        return self._refined(target, transposed=False)
 
-    # States that mix quickly fill LU in but suit GMRES; long chains are the other way round.
-    factors: list[Any] = []
+    def adjoint(self, query: Floats) -> Floats:
+        """The u with Aᵀu = query: a change in the target moves query·w by u times as much."""
+        return self._refined(query, transposed=True)
 
-    def solve_sparse(target: Floats) -> Any:
-        if not factors:
+    def _refined(self, target: Floats, transposed: bool) -> Floats:
+        """Each round is an implicit step along TD's own mean dynamics. So a singular system gets the answer that TD
+        would reach from zero (a loop with no reward is worth 0), and one with no answer is found out.
+        """
+        matrix, target = self._matrix.T if transposed else self._matrix, self._inward(target)
+        if not target.any():
+            return np.asarray(self._outward(target))
+        solution = self._solve_shifted(target, transposed)
+        for _ in range(20):
+            correction = self._solve_shifted(target - matrix @ solution, transposed)
+            solution = solution + correction
+            if np.abs(correction).max() <= 1e-6 * np.abs(solution).max() < np.inf:
+                return np.asarray(self._outward(solution))
+        raise InputError(
+            "These rows determine no finite values. With a discount of 1, that happens when some states collect "
+            "reward and never reach a terminated row. Lower the discount, or mark where episodes terminate."
+        )
+
+    def _solve_shifted(self, target: Floats, transposed: bool) -> Any:
+        if self._dense is not None:
+            return linalg.lu_solve(self._dense, target, trans=1 if transposed else 0, check_finite=False)
+        if target.ndim == 2:
+            return np.column_stack([self._solve_shifted(column, transposed) for column in target.T])
+        from scipy.sparse.linalg import gmres, splu
+
+        # States that mix quickly fill LU in but suit GMRES; long chains are the other way round.
+        if self._sparse is None:
+            matrix = self._shifted.T if transposed else self._shifted
             solution, failed = gmres(matrix, target, rtol=1e-10, restart=40, maxiter=10)
             if not failed:
                 return solution
-            factors.append(splu(matrix.tocsc()))
-        return factors[0].solve(target)
-
-    return solve_sparse
+            self._sparse = splu(self._shifted.tocsc())
+        return self._sparse.solve(target, "T" if transposed else "N")
 
 
 def _unit_scaling(squares: Floats) -> Any:

@@ -44,6 +44,11 @@ class Moments:
         empty = sparse.csr_array((feature_count, feature_count))
         return cls(empty, np.zeros(feature_count), empty, 0)
 
+    def __add__(self, other: Self) -> Self:
+        a: Any = self.a
+        c: Any = self.c
+        return type(self)(a + other.a, self.b + other.b, c + other.c, self.rows + other.rows)
+
     def plus(
         self, data: Transitions, trace_decay: float, carried: Floats, emphatic: bool = False
     ) -> tuple[Self, Floats]:

@@ -1,0 +1,90 @@
+"""Features of a state and action, and a model of the policy's advantages on them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from tdlab.arrays import Floats, Integers, Sparse
+from tdlab.fitting.blocks import one_hot
+from tdlab.fitting.encoder import Encoder
+from tdlab.fitting.folds import LABEL, Folds, Part, without
+from tdlab.fitting.target import Target
+from tdlab.fitting.trees import Trees
+from tdlab.solvers.design import Design
+from tdlab.solvers.fixed_point import System
+from tdlab.solvers.moments import Moments
+
+_MOST_DENSE = 128
+_RIDGES = (0.1, 10.0, 1000.0)
+
+
+class ActionEncoder:
+    """A feature for each logged pair of label and action; and for each action, some of the state's dense features.
+
+    Those are as many as there is room for, the learnt ones first.
+    """
+
+    def __init__(self, folds: Folds, target: Target, encoder: Encoder) -> None:
+        self._pairs = target.pairs
+        self._actions = np.unique(self._pairs.indices)
+        dense = [block for block in encoder.blocks if not block.is_sparse] if folds.log.feature_columns else []
+        self._encoder = Encoder(tuple(sorted(dense, key=lambda block: not isinstance(block, Trees))))
+        self._kept = min(self._encoder.width, _MOST_DENSE // len(self._actions)) if dense else 0
+        penalty = np.append(1, self._encoder.ridge(1, 1)[1:])[: self._kept]
+        self.penalty = np.append(np.tile(penalty, len(self._actions)), np.ones(self._pairs.nnz))
+
+    def __call__(self, part: Part, chances: Sparse, states: Integers, factors: Floats | None = None) -> Design:
+        """The mean features of these rows of its states, over actions with these chances, times any factors."""
+        if factors is not None:
+            chances = sparse.csr_array(sparse.diags_array(factors) @ chances)
+        row = np.repeat(np.arange(len(states)), np.diff(chances.indptr))
+        labels = part.states[states, LABEL].astype(int)
+        pair: Any = self._pairs[labels[row], chances.indices].astype(np.int32) if len(row) else row
+        entries = chances.data * (pair > 0), np.maximum(pair - 1, 0), chances.indptr
+        dense: Floats = np.zeros((len(states), 0))
+        if self._kept:
+            columns = self._encoder.encode(part).dense[states, None, : self._kept]
+            dense = (chances[:, self._actions].toarray()[:, :, None] * columns).reshape(len(states), -1)
+        return Design(dense, sparse.csr_array(entries, (len(states), self._pairs.nnz)))
+
+    def logged(self, part: Part, action: Integers) -> Design:
+        return self(part, one_hot(action, self._pairs.shape[1]), np.arange(len(part)))
+
+
+class Advantages:
+    """g(s, a): a ridge regression of the policy's TD errors, for each fold on the others' sample.
+
+    Of a few ridges, it has the one with the least held-out error.
+
+    Args:
+        td_errors: Gives a part's, in a column for each fold's values.
+    """
+
+    def __init__(
+        self, folds: Folds, target: Target, encoder: ActionEncoder, td_errors: Callable[[Part], Floats]
+    ) -> None:
+        self._target, self._encoder = target, encoder
+        rows = folds.reduce_sample(lambda part: (encoder.logged(part, target.choices(part).action), td_errors(part)))
+        # A fold's TD errors must not reach its own g, even through the values that the others' errors rest on.
+        sums = {fold: (x.cross(x), x.total(errors.T)) for fold, (x, errors) in rows.items()}
+        training = {fold: without(sums, fold) for fold in sums}
+        systems = {fold: System(Moments(gram, totals[fold], gram, 1)) for fold, (gram, totals) in training.items()}
+        ratios = folds.reduce_sample(target.ratios)
+
+        def loss(weights: dict[int, Floats]) -> float:
+            return sum(float(ratios[fold] @ (own[:, fold] - x @ weights[fold]) ** 2) for fold, (x, own) in rows.items())
+
+        fits = {
+            ridge: {fold: each.fixed_point(ridge * encoder.penalty) for fold, each in systems.items()}
+            for ridge in _RIDGES
+        }
+        self.ridge = min(fits, key=lambda ridge: loss(fits[ridge]))
+        self._weights = fits[self.ridge]
+
+    def control(self, part: Part) -> Floats:
+        """Σπg - ρg over the supported actions. Its mean is 0 if the propensities are right, whatever g is."""
+        choices, weights = self._target.choices(part), self._weights[part.fold]
+        logged = self._encoder(part, choices.chances - self._target.unsupported(part), np.arange(len(part)))
+        return logged @ weights - self._target.ratios(part) * (self._encoder.logged(part, choices.action) @ weights)

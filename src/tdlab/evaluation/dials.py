@@ -1,0 +1,89 @@
+"""The one rule for the headline's settings: assume as little as is cheap, and less if the log objects.
+
+The constants were chosen on the tuning worlds of benchmarks/calibration.py.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tdlab.arrays import Floats
+from tdlab.evaluation.gain import LOGGED, PRODUCTS, TRACE_DECAYS
+from tdlab.evaluation.statistic import Statistic, ratio
+from tdlab.evaluation.views import ENDLESS, POOLED, TIMED
+
+_COST, _COST_IF_NOT_MARKOV = 1.25, 2.0
+"""What may be paid to assume less, as a multiple of the standard error."""
+_TIMES_DISAGREE, _DISAGREE, _REFUTED = 2.0, 2.5, 3.5
+"""In standard errors of a difference."""
+
+
+class Setting(NamedTuple):
+    """How time is treated; λ; and whether the weights are products of ratios."""
+
+    time: str
+    trace_decay: float
+    products: bool = False
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """The estimates at every setting.
+
+    Attributes:
+        gains: For each treatment of time, from the setting that assumes most to the one that assumes least.
+        logged: The logging policy's value.
+        doubly_robust: The target's, by products of ratios.
+        tails: The parts of the gain and of the value that lie beyond the end of the records.
+    """
+
+    gains: dict[Setting, Statistic]
+    logged: Statistic
+    doubly_robust: Statistic
+    tails: tuple[float, float]
+
+    @classmethod
+    def of(cls, scores: Mapping[str, Mapping[Any, Floats]], episodes: Floats, trust_products: bool) -> Self:
+        """From each view's scores by cluster."""
+        means = {time: {key: ratio(each, episodes) for key, each in own.items()} for time, own in scores.items()}
+        tails = 0.0, 0.0
+        if endless := means.pop(ENDLESS, None):
+            gain, logged = (endless[key] - means[TIMED][key] for key in (0.0, LOGGED))
+            means[TIMED] = {key: each + (logged if key == LOGGED else gain) for key, each in means[TIMED].items()}
+            tails = gain.value, gain.value + logged.value
+        gains = {
+            Setting(time, decay): own[decay] for time, own in means.items() for decay in TRACE_DECAYS if decay in own
+        }
+        if TIMED in means and trust_products:
+            gains[Setting(TIMED, 1.0, products=True)] = means[TIMED][PRODUCTS]
+        fullest = means.get(TIMED, means[POOLED])
+        return cls(gains, fullest[LOGGED], fullest[LOGGED] + fullest[PRODUCTS], tails)
+
+    def choose(self, markov: bool) -> dict[Setting, Statistic]:
+        """The gain that is the estimate, and then any others whose intervals the answer's must span.
+
+        Args:
+            markov: Whether the state passed the specification test.
+        """
+        gains, pooled, timed = self.gains, Setting(POOLED, 0.0), Setting(TIMED, 0.0)
+        narrowest, cost = gains[pooled].error, _COST if markov else _COST_IF_NOT_MARKOV
+        trend = timed in gains and self._distance(pooled, timed) > _TIMES_DISAGREE
+        by_step = trend or (timed in gains and gains[timed].error <= cost * narrowest)
+        rungs = [each for each in gains if each.time == (TIMED if by_step else POOLED)]
+        worst = [max(self._distance(each, other) for other in rungs[at:]) for at, each in enumerate(rungs)]
+        rungs, lowest = rungs[next(at for at, each in enumerate(worst) if each < _DISAGREE) :], rungs[0]
+        markov = markov and worst[0] < _REFUTED
+
+        budget = (_COST if markov else _COST_IF_NOT_MARKOV) * narrowest
+        if trend or rungs[0] != lowest:
+            budget = max(budget, _COST * gains[rungs[0]].error)
+        affordable = [rungs[0], *(each for each in rungs[1:] if gains[each].error <= budget)]
+        lightest = [each for each in affordable if each == rungs[0] or not each.products][-1]
+        return {each: gains[each] for each in (lowest if markov else lightest, rungs[0], lightest, affordable[-1])}
+
+    def _distance(self, first: Setting, second: Setting) -> float:
+        """A difference under a tenth of the estimate's own error doesn't matter, however sure it is."""
+        gap = self.gains[first] - self.gains[second]
+        return abs(gap.value) / (float(np.hypot(gap.error, self.gains[first].error / 10)) or np.inf)

@@ -1,0 +1,180 @@
+"""The pipeline from a log and a policy to estimates: features, two passes, and the choice of settings."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tdlab.arrays import Floats, as_dense
+from tdlab.evaluation.advantages import ActionEncoder, Advantages
+from tdlab.evaluation.bounds import Exposure, exposure_sums
+from tdlab.evaluation.classical import Classical, Masses
+from tdlab.evaluation.dials import Ladder, Setting
+from tdlab.evaluation.gain import Gain
+from tdlab.evaluation.propensities import Propensities
+from tdlab.evaluation.result import Estimate
+from tdlab.evaluation.statistic import Statistic, by_cluster, width
+from tdlab.evaluation.views import ENDLESS, POOLED, TIMED, views_of
+from tdlab.features import FeatureMap
+from tdlab.fitting.blocks import Block
+from tdlab.fitting.critic import Critic, Ratios, on_policy, trees_for_residuals
+from tdlab.fitting.encoder import Encoder, column_encoder, history
+from tdlab.fitting.folds import Folds, Part, whole
+from tdlab.fitting.target import Target
+from tdlab.fitting.trees import QUICK, Booster, Trees
+from tdlab.logs import Log, Policy
+
+_REACH = 4.0
+"""A number counts as at most so many standard deviations from its mean, so that no outlier takes a huge weight."""
+_TREE_TRACE_DECAY, _STANDARD_ERRORS = 0.8, 2.5
+_RECENT, _LARGEST_RATIO = 0.7, 10.0
+
+
+@dataclass(frozen=True)
+class Findings:
+    """All that the log says of one policy, before any interval is drawn.
+
+    Attributes:
+        gains: First the estimate, and then any others whose intervals the answer's must span.
+        tails: The parts of the gain and of the value that lie beyond the end of the records.
+    """
+
+    gains: dict[Setting, Statistic]
+    logged: Statistic
+    tails: tuple[float, float]
+    exposure: Exposure
+    estimates: dict[str, Estimate]
+    ratio_diagnostics: dict[str, Any]
+    settings: dict[str, float | str]
+
+    @property
+    def gain(self) -> Statistic:
+        return next(iter(self.gains.values()))
+
+
+class Evaluator:
+    """What is learnt from a log before any policy is chosen, and then about each."""
+
+    def __init__(self, log: Log, discount: float, feature_map: FeatureMap | None) -> None:
+        self.folds = folds = Folds(log, discount, history=True)
+        self.views, self._mapped = views_of(folds), feature_map is not None
+        # The step's index can't help where it never comes twice.
+        self._timed = TIMED in self.views
+        self._booster = Booster(folds, QUICK, step=self._timed)
+        columns = column_encoder(folds, feature_map, _REACH)
+        self._fullest = next(name for name in (ENDLESS, TIMED, POOLED) if name in self.views)
+        timed, earlier = self.views.get(TIMED, self.views[POOLED]).encoder, history(folds)
+        self._propensities = (
+            None if log.has_propensities else Propensities(folds, timed(columns).plus(earlier), self._booster)
+        )
+        self._encoder = self._with_trees(columns, on_policy)
+        # If the state leaves out something that earlier rewards tell, they may help as features. But they are also
+        # moved by actions, which is noise. So both ways are tried.
+        self._histories: list[Block | None] = [None]
+        if folds.history and self._predicts_td_errors(earlier, timed(self._encoder)):
+            self._histories.append(earlier)
+
+    def study(self, policy: Policy, progress: Callable[[float], None]) -> Findings:
+        folds, target = self.folds, Target(self.folds, policy, self._propensities)
+        ratios = target.supported_ratios
+        encoder = self._with_trees(self._encoder, ratios).plus(self._occupancy_trees(ratios))
+        gains = {
+            (history, time): Gain(folds, view, encoder.plus(history))
+            for history in self._histories
+            for time, view in self.views.items()
+        }
+        actions = ActionEncoder(folds, target, encoder)
+        classical = Classical(folds, target, encoder, actions)
+        progress(0.3)
+
+        sums = folds.reduce(
+            lambda part: ({key: gains[key].sums(part, ratios(part)) for key in gains}, classical.sums(part))
+        )
+        for key, gain in gains.items():
+            gain.solve({fold: own[key] for fold, (own, _) in sums.items()})
+        classical.solve(whole({fold: own for fold, (_, own) in sums.items()}))
+        advantages = Advantages(folds, target, actions, gains[None, self._fullest].td_errors)
+        progress(0.7)
+
+        def scores(part: Part) -> tuple[Any, ...]:
+            control, own = advantages.control(part), ratios(part)
+            return (
+                by_cluster(folds, part, np.zeros(len(part)), 1.0),
+                {key: gain.scores(part, own, control) for key, gain in gains.items()},
+                exposure_sums(folds, target, part, own, gains[None, POOLED].nuisances(part)),
+                exposure_sums(folds, target, part, own, gains[None, self._fullest].nuisances(part)),
+                classical.scores(part),
+                Masses.sums(folds, part, own),
+            )
+
+        episodes, totals, pooled_exposure, timed_exposure, others, weights = folds.total(scores)
+        masses = Masses.of(weights, episodes)
+        ladders = {
+            history: Ladder.of({time: totals[history, time] for time in self.views}, episodes, masses.can_be_trusted)
+            for history in self._histories
+        }
+        spans = {history: ladder.choose(markov=len(ladders) == 1) for history, ladder in ladders.items()}
+        history = min(spans, key=lambda each: width(spans[each].values()))
+        ladder, setting = ladders[history], next(iter(spans[history]))
+        estimates, diagnostics = classical.estimates(others, episodes, ladders[None].doubly_robust, masses)
+        return Findings(
+            gains=spans[history],
+            logged=ladder.logged,
+            tails=ladder.tails,
+            exposure=Exposure.of(
+                folds, target, pooled_exposure if setting.time == POOLED else timed_exposure, episodes
+            ),
+            estimates=estimates,
+            ratio_diagnostics=diagnostics,
+            settings={
+                "features": self._described(encoder, history),
+                "time": setting.time + ", with products of ratios" * setting.products,
+                "trace_decay": setting.trace_decay,
+                "ridge": advantages.ridge,
+            },
+        )
+
+    def _with_trees(self, encoder: Encoder, ratios: Ratios) -> Encoder:
+        """With one more feature: what these miss of a policy's values. Labels alone miss nothing of the state."""
+        if not self.folds.log.feature_columns:
+            return encoder
+        critic = Critic.on_sample(self.folds, encoder, ratios, encoder.ridge(3, 3))
+        return encoder.plus(trees_for_residuals(self.folds, self._booster, critic.values, ratios, _TREE_TRACE_DECAY))
+
+    def _predicts_td_errors(self, block: Block, encoder: Encoder) -> bool:
+        """A specification test: if the state sums up the past, nothing earlier is correlated with a TD error."""
+        folds, critic = self.folds, Critic.on_sample(self.folds, encoder, on_policy, encoder.ridge(1, 0.1))
+
+        def products(part: Part) -> Floats:
+            errors = part.td_errors(critic.values(part))
+            return np.array(
+                [by_cluster(folds, part, column[: len(part)] * errors) for column in as_dense(block.encode(part)).T]
+            )
+
+        sums = whole(folds.reduce_sample(products))
+        return any(
+            abs(each.sum()) > _STANDARD_ERRORS * np.linalg.norm(each) + 1e-6 * folds.survey.reward_spread
+            for each in sums
+        )
+
+    def _occupancy_trees(self, ratios: Ratios) -> Trees | None:
+        """A feature that tells where the policy goes more than the log does: the recent steps' mean ratio."""
+        if not self.folds.log.feature_columns or self.folds.survey.longest == 1:
+            return None
+
+        def recent(part: Part) -> Floats:
+            excess = (np.minimum(ratios(part), _LARGEST_RATIO) - 1) * part.follows
+            return part.behind(np.roll(excess, 1), np.full(len(part), _RECENT))
+
+        return Booster(self.folds, QUICK, step=self._timed).regression([recent(part) for part in self.folds.sample])
+
+    def _described(self, encoder: Encoder, history: Block | None) -> str:
+        log = self.folds.log
+        kinds = {
+            "labels": log.states,
+            "mapped columns" if self._mapped else "columns": log.feature_columns,
+            "earlier rewards": history,
+            "boosted trees": any(isinstance(block, Trees) for block in encoder.blocks),
+        }
+        return ", ".join(kind for kind, used in kinds.items() if used) or "none"

@@ -1,0 +1,122 @@
+"""The headline estimator: a policy's gain over the logging policy, as the value of that policy's advantages.
+
+docs/evaluate.md derives the score. With everything fitted on other folds, an episode scores
+
+    U(S₀) + Σₜ w [(ρ - 1)Â + ρ(γU' - U - g) + Σₐ πg] + (1 - λ)(w - w_b)Â
+
+It is the performance difference lemma, made doubly robust as in double reinforcement learning.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tdlab.arrays import Floats, as_dense
+from tdlab.evaluation.statistic import by_cluster
+from tdlab.evaluation.views import View
+from tdlab.fitting.critic import one_step_moments, split
+from tdlab.fitting.encoder import Encoder
+from tdlab.fitting.folds import Folds, Part, whole, without
+from tdlab.solvers.fixed_point import System
+from tdlab.solvers.moments import Moments
+
+TRACE_DECAYS = (0.0, 0.4, 0.65, 0.8, 0.9, 1.0)
+LOGGED, PRODUCTS = "logged", "products"
+# These were chosen on the tuning worlds of benchmarks/calibration.py. Ridges are in rows: on labels, and on the rest.
+_RIDGES, _OFF_POLICY_RIDGES, _DAMPING = (0.5, 0.1), (4.0, 1.0), 0.5
+_LEAST_VARIANCE = 0.01
+
+
+class Nuisances(NamedTuple):
+    """From the other folds.
+
+    Attributes:
+        logged_values, gains: V and U, of a part's states.
+        logged_weights, weights: w_b and w, of its steps: how much each counts toward either policy's start value.
+    """
+
+    logged_values: Floats
+    gains: Floats
+    logged_weights: Floats
+    weights: Floats
+
+
+class Gain:
+    """The estimator in one view of time. It takes two passes: `sums` and, once they are solved, `scores`."""
+
+    def __init__(self, folds: Folds, view: View, encoder: Encoder) -> None:
+        self._folds, self.view, self.encoder = folds, view, view.encoder(encoder)
+        self._weights: dict[int, Floats] = {}
+
+    def sums(self, part: Part, ratios: Floats) -> tuple[Moments, Moments, Floats, float]:
+        """LSTD's under the logging policy and under the target; the first states' features; and the squared ratios."""
+        now, differences = split(part, self.encoder.encode(part), self.view.continuation(part))
+        weights = self.view.row_weights(part)
+        logged, target = (one_step_moments(now, differences, part.steps.reward, weights * each) for each in (1, ratios))
+        return logged, target, now.total(1.0 * part.steps.first), float(ratios @ ratios)
+
+    def solve(self, sums: dict[int, tuple[Moments, Moments, Floats, float]]) -> None:
+        """For each fold: each policy's LSTD, and its adjoint."""
+        for fold in sums:
+            logged, target, starts, squares = without(sums, fold)
+            if self._folds.kind == "block":  # The few first states are taken as given.
+                starts = whole(sums)[2] * logged.rows / self._folds.survey.transitions
+            factors = System(logged).factors(self.encoder.ridge(*_RIDGES))
+            values, weights = factors.solve(logged.b), factors.adjoint(starts)
+            gains, shifts = self._departure(logged, target, values, weights, squares / logged.rows)
+            self._weights[fold] = np.column_stack([values, gains, weights, weights + shifts])
+
+    def _departure(
+        self, logged: Any, target: Any, values: Floats, weights: Floats, noise: float
+    ) -> tuple[Floats, Floats]:
+        """U, and w - w_b. Both are drawn toward the logging policy as firmly as the ratios vary. `noise` is E[ρ²]."""
+        gap, ridge = logged.a - target.a, self.encoder.ridge(*_OFF_POLICY_RIDGES) * max(noise - 1, _LEAST_VARIANCE)
+        factors = System(target).factors(ridge)
+        # Off-policy, A can come near to singular in its dense features. As in Fuller's estimator, what its noise hides
+        # is damped: their equations may be missed, at a price in line with that noise.
+        dense = self.encoder.dense_width
+        slack = np.zeros((len(ridge), dense))
+        slack[:dense] = np.linalg.cholesky(as_dense(target.c[:dense, :dense]) + np.diag(ridge[:dense] + 1e-9))
+        moves = factors.solve(slack)
+        pulls = (logged.a @ moves + logged.a.T @ moves) * (_DAMPING * noise / logged.c[0, 0])
+        price = np.eye(dense) + moves.T @ pulls
+        gains, query = factors.solve(target.b - logged.b + gap @ values), gap.T @ weights
+        gains -= moves @ np.linalg.solve(price, pulls.T @ gains)
+        shifts = factors.adjoint(query - pulls @ np.linalg.solve(price, moves.T @ query))
+        # The adjoint also makes up for the chance ratios of these folds, which others don't share. So that is undone.
+        flow = (target.c - logged.c) @ weights + target.c @ shifts + ridge * shifts
+        return gains, System(Moments(logged.c, flow, logged.c, logged.rows)).fixed_point(
+            self.encoder.ridge(_RIDGES[0], _OFF_POLICY_RIDGES[1])
+        )
+
+    def nuisances(self, part: Part) -> Nuisances:
+        return part.memo(self._nuisances)
+
+    def _nuisances(self, part: Part) -> Nuisances:
+        values, gains, *weights = (self.encoder.encode(part) @ self._weights[part.fold]).T
+        return Nuisances(values, gains, *(self.view.row_weights(part) * each[: len(part)] for each in weights))
+
+    def td_errors(self, part: Part) -> Floats:
+        """Under the target policy, in a column for each fold's values."""
+        weights = [
+            self._weights.get(fold, self._weights[part.fold])[:, :2].sum(axis=1) for fold in range(self._folds.count)
+        ]
+        values = self.encoder.encode(part) @ np.column_stack(weights)
+        return np.column_stack([part.td_errors(each, self.view.continuation(part)) for each in values.T])
+
+    def scores(self, part: Part, ratios: Floats, control: Floats) -> dict[Any, Floats]:
+        """By cluster: the logging policy's value, and the gain at each λ. `control` is Σπg - ρg."""
+        found, continuation, folds = self.nuisances(part), self.view.continuation(part), self._folds
+        errors, gains = part.td_errors(found.logged_values, continuation), found.gains[: len(part)]
+        onward = ratios * (continuation * found.gains[part.successor] - gains) + control
+        logged = by_cluster(folds, part, found.logged_weights * errors, found.logged_values[: len(part)])
+        scores: dict[Any, Floats] = {LOGGED: logged}
+        for decay in TRACE_DECAYS if folds.survey.longest > 1 else TRACE_DECAYS[:1]:
+            credit = found.weights * (ratios - 1) + (1 - decay) * (found.weights - found.logged_weights)
+            scores[decay] = by_cluster(
+                folds, part, found.weights * onward + credit * part.ahead(errors, decay * continuation), gains
+            )
+        # The same with w replaced by the product of the episode's ratios so far, which assumes nothing of the state.
+        weights, discounts = (part.behind(1.0 * part.steps.first, continuation * each) for each in (ratios, 1))
+        scores[PRODUCTS] = by_cluster(folds, part, weights * onward + (weights * ratios - discounts) * errors, gains)
+        return scores

@@ -1,0 +1,64 @@
+"""Sentences on what an interval assumes, and why it is wide or absent."""
+
+from collections.abc import Iterator
+
+from tdlab.evaluation.bounds import CUT_OFF
+from tdlab.evaluation.evaluator import Findings
+from tdlab.evaluation.views import POOLED
+from tdlab.fitting.folds import Folds
+from tdlab.fitting.survey import Interval
+
+_LEAST_SHARE_TO_MENTION = 5e-4
+
+
+def notes(folds: Folds, found: Findings, bounds: dict[str, Interval]) -> Iterator[str]:
+    if folds.clusters < 2:
+        yield f"There is no interval: one {folds.kind} can't show how much they vary. Log more."
+    elif not any(folds.survey.rewards):
+        yield "There is no interval: every reward is 0, so the log doesn't show what could be earned."
+    if not folds.log.has_propensities:
+        yield (
+            "The log has no propensities, so they were estimated. The answer assumes that every cause of the logged "
+            "actions is in the state's columns. If the actions also followed something else, it can be wrong."
+        )
+    if folds.survey.longest > 1:
+        yield _assumptions(found)
+    if CUT_OFF in bounds and max(map(abs, found.tails)) > _LEAST_SHARE_TO_MENTION * abs(found.logged.value):
+        yield (
+            f"The records stop before the episodes do. {found.tails[0]:+.3g} of the difference and "
+            f"{found.tails[1]:.3g} of the value lie beyond them, if things go on as in their last third. The "
+            "intervals let each be anything from none to twice that; to narrow them, log for longer."
+        )
+    exposure = found.exposure
+    if (by_chance := exposure.unsupported - exposure.avoided) >= _LEAST_SHARE_TO_MENTION:
+        allowed = (
+            "the propensities make up for" if folds.log.has_propensities else "the interval takes to be like others"
+        )
+        yield (
+            f"Up to {by_chance:.1%} of the policy's episodes meet an action that the log happens not to show in that "
+            f"state, which {allowed}."
+        )
+    if exposure.avoided >= _LEAST_SHARE_TO_MENTION:
+        yield (
+            f"Up to {exposure.avoided:.1%} of the policy's episodes meet an action that the log says nothing about. "
+            "The interval lets them earn any possible return; to narrow it, log those actions."
+        )
+    mean, error = found.ratio_diagnostics["mean_ratio"], found.ratio_diagnostics["mean_ratio_error"]
+    if mean is not None and abs(mean - 1) > max(4 * error, 0.01):
+        yield (
+            f"Ratios average {mean:.3g}, not 1. Either the policy takes actions that the logging policy doesn't, "
+            "or the propensities are wrong."
+        )
+
+
+def _assumptions(found: Findings) -> str:
+    lightest = max(found.gains)
+    if lightest.products:
+        return "The interval spans that of reweighting whole episodes, which assumes nothing about the state."
+    stationary = ", and that an episode's early and late steps are alike" * (lightest.time == POOLED)
+    if lightest.trace_decay == 0:
+        return f"The interval assumes that the state sums up all that matters of the past{stationary}."
+    return (
+        f"The interval assumes that the state sums up most of what matters of the past{stationary}. It also credits "
+        f"each action with the rewards that were seen to follow it, by a trace decay of {lightest.trace_decay:g}."
+    )

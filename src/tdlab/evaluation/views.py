@@ -1,0 +1,61 @@
+"""The ways to treat time: pool the steps of all times, or weigh each as the discount does."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tdlab.arrays import Floats
+from tdlab.fitting.blocks import Block
+from tdlab.fitting.encoder import Encoder, clocks
+from tdlab.fitting.folds import Folds, Part
+
+POOLED, TIMED, ENDLESS = "pooled", "by step", "endless"
+_LEAST_FOLLOWED = 0.1
+"""The log speaks for a step as long as this share of the episodes that would reach it are still on record."""
+_NEGLIGIBLE = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """One of them.
+
+    Attributes:
+        weights: Of the rows, by the step's index; the last holds from there on.
+        clock: Its features of the step's index.
+        horizon: The number of steps after which an episode counts as over.
+    """
+
+    weights: Floats
+    clock: tuple[Block, ...] = ()
+    horizon: float = np.inf
+
+    def encoder(self, states: Encoder) -> Encoder:
+        return states.plus(*self.clock)
+
+    def row_weights(self, part: Part) -> Floats:
+        return self.weights[np.minimum(part.steps.index, len(self.weights) - 1)] * (part.steps.index < self.horizon)
+
+    def continuation(self, part: Part) -> Floats:
+        return part.continuation * (part.steps.index + 1 < self.horizon)
+
+
+def views_of(folds: Folds) -> dict[str, View]:
+    """Those that differ for this log. If records are cut off, `TIMED` stops where they do, and `ENDLESS` goes on."""
+    survey, pooled = folds.survey, View(np.ones(1))
+    if folds.kind == "block" or (survey.longest == 1 and not survey.leaving.any()):
+        return {POOLED: pooled}
+    going_on = survey.leaving + np.append(survey.reaching[1:], 0)
+    followed = np.cumprod(np.append(1, 1 - survey.leaving / np.maximum(going_on, 1)))  # Kaplan and Meier's estimate.
+    horizon = int(np.count_nonzero(followed[:-1] >= _LEAST_FOLLOWED))
+    weights = folds.discount ** np.arange(len(going_on)) / np.maximum(followed[:-1], _LEAST_FOLLOWED)
+    beyond = folds.discount * weights[horizon - 1] * going_on[horizon - 1] / survey.episodes
+    weights *= (weights @ survey.reaching) / (weights**2 @ survey.reaching)  # So that a ridge is worth so many rows.
+    if beyond < _NEGLIGIBLE:
+        return {POOLED: pooled, TIMED: View(weights, tuple(clocks(folds, weights)))}
+    # The clock stops early, so that it is the last third of the record that goes on for ever, not its last step.
+    early = weights[: 2 * (horizon - 1) // 3 + 1]
+    return {
+        POOLED: pooled,
+        TIMED: View(weights, tuple(clocks(folds, weights[:horizon])), horizon),
+        ENDLESS: View(weights, tuple(clocks(folds, early))),
+    }

@@ -1,0 +1,178 @@
+"""A log dealt into folds of whole clusters, and walked a part at a time."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tdlab.arrays import Flags, Floats, Integers, added
+from tdlab.fitting.survey import Survey, evenly, uncensored
+from tdlab.logs import Log, Steps
+from tdlab.solvers.traces import accumulate
+
+_Sums = TypeVar("_Sums")
+
+LABEL, STEP, FEATURES = 0, 1, 2
+"""Where a state's inputs have its label's code and its step's index, and where its features start."""
+
+FOLDS = 5
+_FEWEST_CLUSTERS = 2 * FOLDS
+# Beyond this many, clusters are dealt into groups. Groups are independent too, and memory stays flat.
+_MOST_CLUSTERS = 8190
+# After five horizons a reward counts for under 1%, so longer blocks of one episode are all but independent.
+_HORIZONS_PER_BLOCK, _MOST_BLOCKS, _STRETCHES = 5, 200, 20
+# Enough to learn features from, and little enough to hold and to boost in seconds.
+_SAMPLE_ROWS, _SAMPLE_NUMBERS, _ROWS_PER_RUN = 100_000, 5_000_000, 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Steps of one fold, in order.
+
+    Attributes:
+        cluster: Of each step.
+        states: Rows of inputs: a row for each step's state, and then the successors that are not the next step's.
+        successor: Each step's, as a row of `states`.
+        follows: Whether the next step carries on from this one.
+        continuation: The weight of the successor's value: the discount, or 0 on termination.
+    """
+
+    steps: Steps
+    fold: int
+    cluster: Integers
+    states: Floats
+    successor: Integers
+    follows: Flags
+    continuation: Floats
+    _memos: dict[Any, Any] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def memo(self, compute: Callable[["Part"], _Sums]) -> _Sums:
+        if compute not in self._memos:
+            self._memos[compute] = compute(self)
+        return self._memos[compute]  # type: ignore[no-any-return]
+
+    def td_errors(self, values: Floats, continuation: Floats | None = None) -> Floats:
+        """From the values of `states`."""
+        continuation = self.continuation if continuation is None else continuation
+        return self.steps.reward + continuation * values[self.successor] - values[: len(self)]
+
+    def ahead(self, terms: Floats, factors: Floats) -> Floats:
+        """y = term + factor × y', where y' is the next step's."""
+        return accumulate((factors * self.follows)[::-1], terms[::-1])[::-1]
+
+    def behind(self, terms: Floats, factors: Floats) -> Floats:
+        """y' = term' + factor × y, likewise."""
+        return accumulate(np.roll(factors * self.follows, 1), terms)
+
+    def returns(self, values: Floats, ratios: Floats, trace_decay: float) -> Floats:
+        """Each step's λ-return, given its action. Later ratios are clipped at 1, as in V-trace, so it is stable."""
+        errors, kept = self.td_errors(values), trace_decay * self.continuation * np.roll(np.minimum(ratios, 1), -1)
+        return values[: len(self)] + self.ahead(errors, kept)
+
+
+class Folds:
+    """The one way to divide a log. Folds are drawn at random, so the rows' order doesn't decide them.
+
+    Args:
+        history: Whether a state's inputs end with two averages of its episode's earlier rewards.
+        stretches: Whether a few episodes are divided even if their pieces are too short to be independent.
+
+    Attributes:
+        kind: What counts as independent: "cluster", "episode", or "block" of a few long episodes.
+        clusters: How many of those there are.
+        count: The number of folds; 1 if there are too few clusters to hold any out.
+        sample: A part for each fold, with all its steps unless the log is long.
+    """
+
+    def __init__(self, log: Log, discount: float, history: bool = False, stretches: bool = False) -> None:
+        self.log, self.discount, self.survey = log, discount, Survey(log, discount)
+        self.history = history and self.survey.longest > 1
+        blocks = min(int(log.transitions * (1 - discount) / _HORIZONS_PER_BLOCK), _MOST_BLOCKS)
+        if stretches and log.transitions >= _STRETCHES:
+            blocks = max(blocks, _STRETCHES)
+        self.kind, units = ("cluster", log.clusters) if log.clusters else ("episode", log.episodes)
+        if not log.clusters and log.episodes < _FEWEST_CLUSTERS <= blocks:
+            self.kind, units = "block", blocks
+            lengths = log.reduce(lambda steps: np.bincount(steps.episode, minlength=log.episodes))
+            self._offsets = np.cumsum(lengths) - lengths
+        self.clusters = min(units, _MOST_CLUSTERS)
+        self.count = FOLDS if self.clusters >= _FEWEST_CLUSTERS else 1
+        self._dealt = (np.random.default_rng(0).permutation(units) % self.clusters).astype(np.int16)
+        self._share = min(_SAMPLE_ROWS, _SAMPLE_NUMBERS / (len(log.feature_columns) + 1)) / log.transitions
+        self.sample = list(self._parts(Steps.concatenate(log.reduce(lambda steps: [self._sampled(steps)]))))
+
+    def reduce(self, function: Callable[[Part], _Sums]) -> dict[int, _Sums]:
+        """One pass: the sum of `function` over each fold's parts."""
+        if self._share >= 1:
+            return self.reduce_sample(function)
+        return self.log.reduce(lambda steps: {part.fold: function(part) for part in self._parts(steps)})
+
+    def reduce_sample(self, function: Callable[[Part], _Sums]) -> dict[int, _Sums]:
+        return {part.fold: function(part) for part in self.sample}
+
+    def parts(self) -> Iterator[Part]:
+        """All of them, for work that must be done in turn."""
+        if self._share >= 1:
+            return iter(self.sample)
+        return (part for steps in self.log.partitions() for part in self._parts(steps))
+
+    def total(self, function: Callable[[Part], _Sums]) -> _Sums:
+        return whole(self.reduce(function))
+
+    def _sampled(self, steps: Steps) -> Steps:
+        """Whole episodes, or runs of long ones."""
+        if self._share >= 1:
+            return steps
+        return steps[evenly(steps.episode + steps.index // _ROWS_PER_RUN * self.log.episodes) < self._share]
+
+    def _parts(self, steps: Steps) -> Iterator[Part]:
+        steps, _ = uncensored(steps, self.log.censoring)
+        if not len(steps):
+            return
+        unit: Any = steps.episode if steps.cluster is None else steps.cluster
+        if self.kind == "block":
+            unit = (self._offsets[steps.episode] + steps.index) * self.clusters // self.log.transitions
+        cluster = self._dealt[unit]
+        follows = ~(steps.terminated | steps.truncated) & np.append(np.diff(steps.index) == 1, False)
+        follows &= steps.episode == np.roll(steps.episode, -1)
+        now, then = self._inputs(steps, follows)
+        follows &= cluster == np.roll(cluster, -1)
+        for fold in range(self.count):
+            if len(rows := np.flatnonzero(cluster % self.count == fold)):
+                own, place = steps[rows], np.arange(len(rows))
+                apart = ~(follows[rows] | own.terminated)
+                successor = np.where(apart, len(rows) + np.cumsum(apart) - 1, place + follows[rows])
+                states, continuation = np.vstack([now[rows], then[rows[apart]]]), self.discount * ~own.terminated
+                yield Part(own, fold, cluster[rows], states, successor, follows[rows], continuation)
+
+    def _inputs(self, steps: Steps, follows: Flags) -> tuple[Floats, Floats]:
+        """Of each step's state, and of its successor."""
+        zeros = np.zeros(len(steps))
+        now: list[Any] = [zeros if steps.state is None else steps.state, steps.index, steps.features]
+        then: list[Any] = [zeros if steps.state is None else steps.next_state, steps.index + 1, steps.next_features]
+        if self.history:
+            # Clipped, so that one huge reward doesn't give the rest of its episode all the leverage.
+            surprise = np.clip(self.survey.surprises(steps), -3, 3)
+            carried = np.roll(follows, 1)
+            total, count = accumulate(1.0 * carried, np.column_stack([surprise, zeros + 1])).T
+            averages = np.column_stack([total / (count + 3), accumulate(0.5 * carried, surprise / 2)])
+            now.append(np.roll(averages, 1, axis=0) * carried[:, None])
+            then.append(averages)
+        first, second = (
+            np.column_stack([each for each in row if each is not None]).astype(float) for row in (now, then)
+        )
+        return first, second
+
+
+def whole(sums: Mapping[int, _Sums]) -> _Sums:
+    return functools.reduce(added, sums.values())
+
+
+def without(sums: Mapping[int, _Sums], fold: int) -> _Sums:
+    """The other folds' sums; or its own, if it is the only one."""
+    return whole({other: each for other, each in sums.items() if other != fold} or sums)

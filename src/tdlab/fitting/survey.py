@@ -1,0 +1,133 @@
+"""What one pass shows of a log before anything is learnt: its pairs of state and action, rewards and lengths."""
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from tdlab.arrays import Flags, Floats, Integers, Sparse
+from tdlab.logs import Log, Steps
+from tdlab.logs.limits import LONGEST_WHOLE_EPISODE
+
+Interval: TypeAlias = tuple[float, float]
+_ROWS_OF_PRIOR = 10
+THINNED = "it ends an episode at a step where the rows that go on are lost, so to keep it would overstate endings"
+
+
+def evenly(numbers: Integers) -> Floats:
+    """Fractions that any run of whole numbers spreads evenly from 0 to 1: multiples of the golden ratio."""
+    return np.asarray(numbers * 0.6180339887498949 % 1)
+
+
+def uncensored(steps: Steps, censoring: Floats) -> tuple[Steps, Integers]:
+    """The steps without as great a share of the terminal ones as the others lost; and the rows left out.
+
+    A cut-off episode's last row has no successor, and is dropped. A terminal row needs none. To keep all of
+    the one kind and none of the other would make episodes seem to end sooner than they do.
+    """
+    if not len(censoring):
+        return steps, steps.row[:0]
+    share = np.append(censoring, 0)[np.minimum(steps.index, len(censoring))]
+    lost = steps.terminated & (evenly(steps.episode + 1) < share)
+    truncated = steps.truncated | np.append((lost & ~steps.first)[1:], False)
+    return Steps(**steps.arrays() | {"truncated": truncated})[~lost], steps.row[lost]
+
+
+def cut_off(steps: Steps) -> Flags:
+    """The last steps of episodes that didn't finish."""
+    return np.asarray(steps.truncated & np.append(steps.episode[1:] != steps.episode[:-1], True))
+
+
+def pair_codes(steps: Steps, actions: int) -> tuple[Integers, Integers]:
+    """Each step's state and action, or 0 if the log has none. Where there was no choice, the action is `actions`."""
+    state, action = (
+        np.zeros(len(steps), np.int32) if codes is None else codes for codes in (steps.state, steps.action)
+    )
+    return state, action if steps.available is None else np.where(steps.available, action, actions)
+
+
+class Survey:
+    """Counts and ranges over the steps that are used.
+
+    Attributes:
+        pairs: [state, action] counts. The last column is for the steps with no choice.
+        propensities, squared_propensities: Their means, for each entry of `pairs`.
+        reaching: By index, the number of episodes with such a step.
+        leaving: By index, the number that are cut off after it.
+        dropped: The numbers of the rows that are not used, by reason.
+        rewards: The least and the greatest.
+        possible: What a return can be, if rewards stay within the logged ones and episodes last no longer.
+        limits: The same, however long they last; may be infinite.
+    """
+
+    def __init__(self, log: Log, discount: float) -> None:
+        self._log = log
+        sums = log.reduce(self._sums)
+        self.pairs: Sparse = sums["pairs"]
+        logged = sparse.coo_array(self.pairs)
+        means = {name: each[logged.coords] / logged.data for name, each in sums["by pair"].items()}
+        self.propensities: Floats = means["propensity"]
+        self.squared_propensities: Floats = means["squared"]
+        self.transitions, self.longest = int(self.pairs.sum()), max(sums["longest"])
+        self.reaching: Floats = sums["reaching"][: self.longest]
+        self.leaving: Floats = sums["leaving"][: self.longest]
+        self.episodes = int(self.reaching[0])
+        thinned = np.sort(np.concatenate(sums["thinned"]))
+        self.dropped = log.dropped | ({THINNED: thinned} if len(thinned) else {})
+        self.mean_reward = float(sums["rewards"] / self.transitions)
+        self.reward_spread = math.sqrt(max(sums["squared_rewards"] / self.transitions - self.mean_reward**2, 0))
+
+        # Weighted so that it is the action's effect, and not who was given it. A rare pair leans toward the mean.
+        excess = (means["reward"] / means["weight"] - self.mean_reward) * logged.data / (logged.data + _ROWS_OF_PRIOR)
+        self._usual: Any = sparse.csr_array((excess, logged.coords), logged.shape)
+
+        passing, final, unfinished = [0.0, *sums["passing"]], sums["final"], bool(sums["unfinished"])
+        self.rewards: Interval = min(sums["passing"] + final), max(sums["passing"] + final)
+        # A last reward can be put off or never come; and one that never varies says nothing of what else might.
+        if self.longest > 1 or unfinished or min(final) == max(final):
+            final.append(0.0)
+
+        def reach(steps: float) -> Interval:
+            low, high = (extreme(final) + (extreme(passing) and extreme(passing) * steps) for extreme in (min, max))
+            return low, high
+
+        endless = 1 / (1 - discount) if discount < 1 else math.inf
+        self.possible = reach(endless if unfinished and discount < 1 else min(endless, self.longest - (not unfinished)))
+        self.limits = reach(endless)
+
+    def surprises(self, steps: Steps) -> Floats:
+        """By how many standard deviations each reward exceeds the usual one for its label and action."""
+        usual = self.mean_reward + self._usual[pair_codes(steps, self.pairs.shape[1] - 1)]
+        return np.asarray((steps.reward - usual) / (self.reward_spread or 1))
+
+    def _sums(self, steps: Steps) -> dict[str, Any]:
+        steps, thinned = uncensored(steps, self._log.censoring)
+        shape = max(1, len(self._log.states)), max(1, len(self._log.actions)) + 1
+        places, ones = pair_codes(steps, shape[1] - 1), np.ones(len(steps))
+        chances = ones if steps.propensity is None else steps.propensity
+        ages = min(self._log.transitions, LONGEST_WHOLE_EPISODE)
+        early = steps.index < ages
+        by_pair = {
+            "propensity": chances,
+            "squared": chances**2,
+            "reward": steps.reward / chances,
+            "weight": 1 / chances,
+        }
+
+        def extremes(values: Floats) -> list[float]:
+            return [float(values.min()), float(values.max())] if len(values) else []
+
+        return {
+            "pairs": sparse.csr_array((ones, places), shape),
+            "by pair": {name: sparse.csr_array((each, places), shape) for name, each in by_pair.items()},
+            "reaching": np.bincount(steps.index[early], minlength=ages).astype(float),
+            "leaving": np.bincount(steps.index[early & cut_off(steps)], minlength=ages).astype(float),
+            "longest": [int(steps.index.max(initial=0)) + 1],
+            "unfinished": int(steps.truncated.sum()),
+            "thinned": [thinned],
+            "rewards": steps.reward.sum(),
+            "squared_rewards": steps.reward @ steps.reward,
+            "passing": extremes(steps.reward[~steps.terminated]),
+            "final": extremes(steps.reward[steps.terminated]),
+        }

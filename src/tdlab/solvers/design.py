@@ -1,0 +1,73 @@
+"""Rows of features of which some are dense and the rest sparse. Each kind is multiplied in its own, quicker way."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from tdlab.arrays import Floats, Integers, Matrix, Sparse, as_dense
+
+_NARROW = 256
+"""With up to so many sparse features, dense matrices are the quicker."""
+
+
+@dataclass(frozen=True)
+class Design:
+    """A matrix whose first columns are `dense`, and whose others, if any, are `sparse`."""
+
+    dense: Floats
+    sparse: "Sparse | None" = None
+
+    @classmethod
+    def of(cls, *blocks: "Matrix | Design") -> Self:
+        """The blocks side by side, the dense ones first."""
+        parts = [
+            part for each in blocks for part in ((each.dense, each.sparse) if isinstance(each, Design) else [each])
+        ]
+        scattered: list[Any] = [part for part in parts if sparse.issparse(part)]
+        rows = next(part for part in parts if part is not None).shape[0]
+        return cls(
+            np.hstack([np.zeros((rows, 0)), *(part for part in parts if isinstance(part, np.ndarray))]),
+            sparse.hstack(scattered, format="csr") if len(scattered) > 1 else next(iter(scattered), None),
+        )
+
+    def __getitem__(self, rows: Integers | slice) -> "Design":
+        return Design(self.dense[rows], None if self.sparse is None else self.sparse[rows])
+
+    def __sub__(self, other: Self) -> "Design":
+        theirs: Any = other.sparse
+        return Design(self.dense - other.dense, None if self.sparse is None else self.sparse - theirs)
+
+    def __matmul__(self, weights: Floats) -> Floats:
+        leading = self.dense.shape[1]
+        product: Floats = self.dense @ weights[:leading]
+        return product if self.sparse is None else product + self.sparse @ weights[leading:]
+
+    def scaled(self, factors: Floats) -> "Design":
+        """With each row multiplied by its factor."""
+        rest = self.sparse
+        if rest is not None:
+            entries = rest.data * np.repeat(factors, np.diff(rest.indptr))
+            rest = sparse.csr_array((entries, rest.indices, rest.indptr), rest.shape)
+        return Design(self.dense * factors[:, None], rest)
+
+    def total(self, factors: Floats) -> Floats:
+        """The sum of the rows, each times its factor."""
+        return np.concatenate([factors @ part for part in (self.dense, self.sparse) if part is not None], axis=-1)
+
+    def cross(self, other: Self) -> Matrix:
+        """This matrix transposed, times the other."""
+        corner: Floats = self.dense.T @ other.dense
+        if self.sparse is None or other.sparse is None:
+            return corner
+        upper, lower, rest = (other.sparse.T @ self.dense).T, self.sparse.T @ other.dense, self.sparse.T @ other.sparse
+        if rest.shape[0] <= _NARROW:
+            return np.block([[corner, upper], [lower, as_dense(rest)]])
+        blocks: Any = [[sparse.csr_array(block) for block in row] for row in ((corner, upper), (lower, rest))]
+        return sparse.csr_array(sparse.block_array(blocks, format="csr"))
+
+    def joined(self) -> Matrix:
+        if self.sparse is None:
+            return self.dense
+        return sparse.csr_array(sparse.hstack([sparse.csr_array(self.dense), self.sparse], format="csr"))

@@ -1,0 +1,170 @@
+"""The headline estimator: its formula, its safety, and logs unlike a Markov task."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import tdlab as td
+from tdlab.evaluation.gain import LOGGED, PRODUCTS, TRACE_DECAYS, Gain
+from tdlab.evaluation.statistic import Statistic, simultaneous_level
+from tdlab.evaluation.views import TIMED, views_of
+from tdlab.fitting.encoder import column_encoder
+from tdlab.fitting.folds import Folds
+from tdlab.logs import Log
+
+ALWAYS = pd.DataFrame({"action": [1]})
+
+
+def holds(interval, value):
+    return interval[0] <= value <= interval[1]
+
+
+def trial(seed, effect=0.0, people=150, days=12):
+    """Use fades with the day, people differ in ways that aren't logged, and no column is a Markov state."""
+    rng = np.random.default_rng(seed)
+    episode, t = np.indices((people, days))
+    keen = rng.normal(size=(people, 1))
+    chance = np.where(keen > 0, 0.7, 0.3) + 0 * t  # The logging policy knows more than the log shows.
+    action = rng.random(t.shape) < chance
+    reward = 3 * 0.8**t + keen + effect * action + rng.normal(size=t.shape)
+    columns = {"episode": episode, "t": t, "action": 1 * action, "propensity": np.where(action, chance, 1 - chance)}
+    columns |= {"reward": reward, "x": np.roll(reward, 1, axis=1) * (t > 0), "terminated": t == days - 1}
+    frame = pd.DataFrame({name: column.ravel() for name, column in columns.items()})
+    return frame.assign(level=(frame.x > 1) * 1, who=frame.episode % 40)
+
+
+def test_the_scores_are_the_formula_of_the_manual():
+    folds = Folds(td.read_log(trial(0, 1.0, people=30, days=4), state="level"), 0.9)
+    gain = Gain(folds, views_of(folds)[TIMED], column_encoder(folds))
+
+    def ratios(part):
+        return part.steps.action / part.steps.propensity
+
+    gain.solve(folds.reduce(lambda part: gain.sums(part, ratios(part))))
+    part = folds.sample[0]
+    control = np.random.default_rng(0).normal(size=len(part))
+    scores, found = gain.scores(part, ratios(part), control), gain.nuisances(part)
+    for rows in np.arange(len(part)).reshape(-1, 4):
+        v, u = (np.append(each[rows], 0) for each in (found.logged_values, found.gains))
+        w, rho, rewards, g = found.weights[rows], ratios(part)[rows], part.steps.reward[rows], control[rows]
+        errors, discounts, cluster = rewards + 0.9 * v[1:] - v[:-1], 0.9 ** np.arange(4), part.cluster[rows[0]]
+        assert_allclose(found.logged_weights[rows], discounts, atol=1e-6)
+        assert_allclose(scores[LOGGED][cluster], discounts @ rewards, atol=1e-5)
+        for decay in TRACE_DECAYS:
+            advantages = np.array([sum((0.9 * decay) ** k * errors[t + k] for k in range(4 - t)) for t in range(4)])
+            inner = (rho - 1) * advantages + rho * (0.9 * u[1:] - u[:-1]) + g
+            assert_allclose(
+                scores[decay][cluster], u[0] + w @ inner + (1 - decay) * (w - discounts) @ advantages, atol=1e-5
+            )
+        robust = 0.0
+        for t in reversed(range(4)):  # The doubly robust recursion.
+            robust = v[t] + u[t] + g[t] + rho[t] * (rewards[t] + 0.9 * robust - v[t] - u[t])
+        assert_allclose(scores[PRODUCTS][cluster], robust - discounts @ rewards, atol=1e-8)
+
+
+@pytest.mark.parametrize("columns", [{}, {"state": "level"}, {"state": "who,level"}, {"features": "x,level"}])
+def test_where_actions_change_nothing_the_gain_is_centred_on_zero(columns):
+    logs = 30
+    results = [td.evaluate(td.read_log(trial(seed), **columns), ALWAYS, discount=0.9) for seed in range(logs)]
+    gains = np.array([result.difference for result in results])
+    assert abs(gains.mean()) < stats.t.ppf(0.9995, logs - 1) * gains.std(ddof=1) / logs**0.5
+    assert sum(result.verdict != "cannot tell" for result in results) <= stats.binom.ppf(0.999, logs, 0.05)
+
+
+@pytest.mark.parametrize("columns", [{}, {"state": "level"}, {"features": "x"}])
+def test_a_real_effect_is_found_without_a_markov_state(columns):
+    result = td.evaluate(td.read_log(trial(0, effect=1.0, people=1000), **columns), ALWAYS, discount=0.9)
+    assert (result.verdict, holds(result.difference_interval, 0.5 * (1 - 0.9**12) / 0.1)) == ("better", True)
+
+
+def test_a_policy_gets_one_answer_however_it_is_given():
+    log = td.read_log(trial(0, 0.5).assign(p_0=0.0, p_1=1.0), state="level", policy_columns="p_*")
+    first, *others = (td.evaluate(log, each, discount=0.9) for each in (ALWAYS, "p_*", lambda rows: [1] * len(rows)))
+    for other in others:
+        assert other.difference_interval == pytest.approx(first.difference_interval)
+
+
+@pytest.mark.parametrize("columns", [{}, {"state": "level"}, {"features": "x"}])
+def test_episodes_that_all_earn_the_same(columns):
+    log = td.read_log(trial(0, days=30).assign(reward=1.0), **columns)
+    result = td.evaluate(log, ALWAYS, discount=1)
+    assert (result.value, result.verdict) == (pytest.approx(30, abs=0.01), "cannot tell")
+
+
+@pytest.mark.parametrize("period", [2, 5, 10])
+def test_folds_do_not_follow_the_order_of_the_rows(period):
+    keeps = np.arange(2000) % period < period / 2
+    log = pd.DataFrame({"action": np.where(keeps, "keep", "call"), "reward": 1.0 * keeps})
+    log["propensity"] = np.where(keeps, keeps.mean(), 1 - keeps.mean())
+    result = td.evaluate(log, pd.DataFrame({"keep": [0.1], "call": 0.9}), discount=1)
+    assert result.value == pytest.approx(0.1, abs=0.001)
+
+
+def test_a_cluster_stays_in_one_fold():
+    frame = trial(0)
+    folds = Folds(td.read_log(frame, cluster="who"), 0.9)
+    people = [set(frame.who[part.steps.row - 1]) for part in folds.sample]
+    assert sorted(map(len, people)) == [8] * 5
+    assert len(set.union(*people)) == 40
+
+
+def test_estimated_propensities_follow_a_risk_that_is_not_linear():
+    rng, n = np.random.default_rng(0), 6000
+    x = rng.normal(size=(n, 4))
+    risky = (np.abs(x[:, 0]) > 1) | (x[:, 1] * x[:, 2] > 1)
+    frame = pd.DataFrame(x).add_prefix("x").assign(action=1 * (rng.random(n) < np.where(risky, 0.8, 0.2)))
+    frame["reward"] = 0.5 * frame.action - 1.0 * risky + rng.normal(size=n)
+    result = td.evaluate(td.read_log(frame, features="x*", one_step=True), ALWAYS, discount=1)
+    assert (result.verdict, holds(result.difference_interval, 0.5 * (1 - frame.action.mean()))) == ("better", True)
+
+
+@pytest.mark.parametrize("propensity", [{}, {"propensity": lambda rows: np.where(rows.can, 0.5, np.nan)}])
+def test_rows_with_no_choice_are_left_as_they_are(propensity):
+    rng, n = np.random.default_rng(0), 4000
+    can = rng.random(n) < 0.25
+    action = np.where(can, rng.integers(2, size=n), np.nan)
+    frame = pd.DataFrame({"can": can, "action": action, "reward": (action == 1) + rng.normal(0, 0.1, n)})
+    log = td.read_log(
+        frame.assign(p_0=0 * action, p_1=1 + 0 * action, **propensity), available="can", policy_columns="p_*"
+    )
+    for policy in (ALWAYS, "p_*"):
+        result = td.evaluate(log, policy, discount=1)
+        assert result.value == pytest.approx(can.mean(), abs=4 * 0.1 * (2 / n) ** 0.5)
+        assert (result.unsupported, result.verdict) == (0, "better")
+
+
+def test_the_time_after_the_records_stop_is_a_named_bound():
+    frame = trial(0, people=2000, days=5).assign(reward=lambda rows: 1.0 * rows.action, terminated=False)
+    result = td.evaluate(frame, ALWAYS, discount=0.9)
+    assert result.difference == pytest.approx(0.5 / 0.1, abs=0.5)
+    assert result.bounds["cut-off"] == pytest.approx((-5 * 0.9**5, 5 * 0.9**5), abs=0.5)
+    assert holds(result.difference_interval, 5 * (1 - 0.9**5))
+    assert "records stop" in " ".join(result.notes)
+
+
+def test_a_ranking_has_intervals_that_hold_at_once():
+    influences = np.random.default_rng(0).normal(size=(20, 5000))
+    # Šidák's level is exact for independent estimates, and copies of one estimate need no allowance.
+    assert simultaneous_level([Statistic(0, each) for each in influences]) == pytest.approx(
+        1 - 0.95 ** (1 / 20), rel=0.15
+    )
+    assert simultaneous_level([Statistic(0, influences[0])] * 20) == pytest.approx(0.05, rel=0.1)
+    log = td.read_log(trial(0), state="who", one_step=True)
+    policies = {bit: lambda who, bit=bit: who >> bit & 1 for bit in range(4)}
+    [together] = (each for each in td.evaluate(log, policies, discount=1) if each.policy == "0")
+    alone = td.evaluate(log, policies[0], discount=1)
+    assert together.difference == pytest.approx(alone.difference)
+    assert np.ptp(together.difference_interval) > 1.15 * np.ptp(alone.difference_interval)
+
+
+def test_a_long_log_is_summed_whole_in_a_few_passes(monkeypatch):
+    log = td.read_log(trial(0, 1.0, people=1000), state="level")
+    whole, passes, partitions = td.evaluate(log, ALWAYS, discount=0.9), [], Log.partitions
+    monkeypatch.setattr("tdlab.fitting.folds._SAMPLE_ROWS", 4000)
+    monkeypatch.setattr(Log, "partitions", lambda log: passes.append(1) or partitions(log))
+    sampled = td.evaluate(log, ALWAYS, discount=0.9)
+    assert len(passes) == 4
+    assert sampled.logged_value == pytest.approx(whole.logged_value)
+    assert sampled.difference == pytest.approx(whole.difference, abs=np.ptp(whole.difference_interval) / 4)
