@@ -83,6 +83,17 @@ class Exposure:
             gaps=listed,
         )
 
+    def unseen_rewards(self, folds: Folds) -> tuple[Interval, Interval]:
+        """How far a few more of the least or the greatest reward would move the gain, and the value.
+
+        Rewards that chance kept out of the log leave no trace in the standard error. Either can move the gain either
+        way, since it may fall on an action that the policy takes more often or less.
+        """
+        least, greatest = folds.survey.rewards
+        ends = (least, greatest) if least < greatest else (min(least, 0), max(greatest, 0))
+        value, gain = (toward(folds.survey.mean_reward, ends, _UNSEEN_EVENTS * each) for each in self.leverages)
+        return either_way(max(gain, key=abs)), value
+
     def bounds(self, folds: Folds, value: float) -> dict[str, Interval]:
         """By how much each may move the estimate, down and up."""
         bounds = {AVOIDED: toward(value, folds.survey.possible, self.avoided)}
@@ -103,19 +114,11 @@ def toward(value: float, ends: Interval, share: float) -> Interval:
     return share * min(ends[0] - value, 0), share * max(ends[1] - value, 0)
 
 
-def interval(
-    folds: Folds, estimates: list[Statistic], level: float, leverage: float, bounds: list[Interval]
-) -> Interval | None:
-    """It spans each estimate's interval for noise, and is then widened by the bounds.
-
-    Rewards that chance kept out of the log leave no trace in the standard error. So it reaches at least as far as a
-    few more of the least or the greatest would move the first estimate.
-    """
+def interval(estimates: list[Statistic], level: float, unseen: Interval, bounds: list[Interval]) -> Interval | None:
+    """It spans each estimate's interval for noise. What is `unseen` adds as more noise would, and the bounds in full."""
     if not (spans := [ends for each in estimates if (ends := each.interval(level))]):
         return None
-    least, greatest = folds.survey.rewards
-    ends = (least, greatest) if least < greatest else (min(least, 0), max(greatest, 0))
-    down, up = toward(folds.survey.mean_reward, ends, _UNSEEN_EVENTS * leverage)
-    spans.append((estimates[0].value + down, estimates[0].value + up))
-    low, high = np.sum([(np.min(spans), np.max(spans)), *bounds], axis=0)
+    centre = estimates[0].value
+    noise = centre + np.hypot(np.array([np.min(spans), np.max(spans)]) - centre, unseen) * [-1, 1]
+    low, high = np.sum([noise, *bounds], axis=0)
     return float(low), float(high)

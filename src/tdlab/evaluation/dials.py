@@ -14,8 +14,8 @@ from tdlab.evaluation.gain import LOGGED, PRODUCTS, TRACE_DECAYS
 from tdlab.evaluation.statistic import Statistic, ratio
 from tdlab.evaluation.views import ENDLESS, POOLED, TIMED
 
-_COST, _COST_IF_NOT_MARKOV = 1.25, 2.0
-"""What may be paid to assume less, as a multiple of the standard error."""
+_COST, _COST_OF_FULL_RETURNS, _COST_IF_NOT_MARKOV = 1.25, 1.6, 2.0
+"""What may be paid to assume less, as a multiple of the standard error. At λ = 1 no error in V can bias the gain."""
 _TIMES_DISAGREE, _DISAGREE, _REFUTED = 2.0, 2.5, 3.5
 """In standard errors of a difference."""
 
@@ -79,7 +79,8 @@ class Ladder:
         budget = (_COST if markov else _COST_IF_NOT_MARKOV) * narrowest
         if trend or rungs[0] != lowest:
             budget = max(budget, _COST * gains[rungs[0]].error)
-        affordable = [rungs[0], *(each for each in rungs[1:] if gains[each].error <= budget)]
+        budgets = {False: budget, True: max(budget, _COST_OF_FULL_RETURNS * narrowest)}
+        affordable = [rungs[0], *(each for each in rungs[1:] if gains[each].error <= budgets[each.trace_decay == 1])]
         lightest = [each for each in affordable if each == rungs[0] or not each.products][-1]
         return {each: gains[each] for each in (lowest if markov else lightest, rungs[0], lightest, affordable[-1])}
 

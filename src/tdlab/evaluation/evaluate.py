@@ -79,11 +79,9 @@ def _answer(folds: Folds, name: str, found: Findings, levels: tuple[float, float
         )
 
     bounds, (gain_tail, value_tail) = exposure.bounds(folds, value), map(either_way, found.tails)
-    gains = list(found.gains.values())
-    gain = interval(folds, gains, levels[0], exposure.leverages[1], [*bounds.values(), gain_tail])
-    ends = interval(
-        folds, [found.logged + each for each in gains], levels[1], exposure.leverages[0], [*bounds.values(), value_tail]
-    )
+    gains, unseen = list(found.gains.values()), exposure.unseen_rewards(folds)
+    gain = interval(gains, levels[0], unseen[0], [*bounds.values(), gain_tail])
+    ends = interval([found.logged + each for each in gains], levels[1], unseen[1], [*bounds.values(), value_tail])
     if not any(survey.rewards):
         gain = ends = None
     down, up = toward(value, survey.possible, exposure.unsupported - exposure.avoided)

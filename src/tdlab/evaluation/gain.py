@@ -23,7 +23,7 @@ from tdlab.solvers.moments import Moments
 TRACE_DECAYS = (0.0, 0.4, 0.65, 0.8, 0.9, 1.0)
 LOGGED, PRODUCTS = "logged", "products"
 # These were chosen on the tuning worlds of benchmarks/calibration.py. Ridges are in rows: on labels, and on the rest.
-_RIDGES, _OFF_POLICY_RIDGES, _DAMPING = (0.5, 0.1), (4.0, 1.0), 0.5
+_RIDGES, _OFF_POLICY_RIDGES, _DAMPING = (0.2, 0.1), (4.0, 1.0), 0.5
 _LEAST_VARIANCE = 0.01
 
 
