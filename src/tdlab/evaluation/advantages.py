@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tdlab.arrays import Floats, Integers, Sparse
+from tdlab.arrays import Floats, Integers, Sparse, as_sparse, scale_rows
 from tdlab.fitting.blocks import one_hot
 from tdlab.fitting.encoder import Encoder
 from tdlab.fitting.folds import LABEL, Folds, Part, without
@@ -27,7 +27,7 @@ class ActionEncoder:
     """
 
     def __init__(self, folds: Folds, target: Target, encoder: Encoder) -> None:
-        self._pairs = target.pairs
+        self._target, self._pairs = target, target.pairs
         self._actions = np.unique(self._pairs.indices)
         dense = [block for block in encoder.blocks if not block.is_sparse] if folds.log.feature_columns else []
         self._encoder = Encoder(tuple(sorted(dense, key=lambda block: not isinstance(block, Trees))))
@@ -35,10 +35,8 @@ class ActionEncoder:
         penalty = np.append(1, self._encoder.ridge(1, 1)[1:])[: self._kept]
         self.penalty = np.append(np.tile(penalty, len(self._actions)), np.ones(self._pairs.nnz))
 
-    def __call__(self, part: Part, chances: Sparse, states: Integers, factors: Floats | None = None) -> Design:
-        """The mean features of these rows of its states, over actions with these chances, times any factors."""
-        if factors is not None:
-            chances = sparse.csr_array(sparse.diags_array(factors) @ chances)
+    def __call__(self, part: Part, chances: Sparse, states: Integers) -> Design:
+        """The mean features of these rows of its states, over actions with these chances."""
         row = np.repeat(np.arange(len(states)), np.diff(chances.indptr))
         labels = part.states[states, LABEL].astype(int)
         pair: Any = self._pairs[labels[row], chances.indices].astype(np.int32) if len(row) else row
@@ -49,8 +47,17 @@ class ActionEncoder:
             dense = (chances[:, self._actions].toarray()[:, :, None] * columns).reshape(len(states), -1)
         return Design(dense, sparse.csr_array(entries, (len(states), self._pairs.nnz)))
 
-    def logged(self, part: Part, action: Integers) -> Design:
-        return self(part, one_hot(action, self._pairs.shape[1]), np.arange(len(part)))
+    def of_states(self, part: Part, chances: Sparse, states: Integers, factors: Floats) -> Design:
+        """The same times some factors, with the pairs that were logged standing in for those that weren't."""
+        found: Any = self(part, as_sparse(scale_rows(factors, chances)), states)
+        logged = found.sparse.sum(axis=1)
+        return Design(found.dense, as_sparse(scale_rows(factors / np.where(logged > 0, logged, 1), found.sparse)))
+
+    def logged(self, part: Part) -> Design:
+        return part.memo(self._logged)
+
+    def _logged(self, part: Part) -> Design:
+        return self(part, one_hot(self._target.choices(part).action, self._target.width), np.arange(len(part)))
 
 
 class Advantages:
@@ -66,7 +73,7 @@ class Advantages:
         self, folds: Folds, target: Target, encoder: ActionEncoder, td_errors: Callable[[Part], Floats]
     ) -> None:
         self._target, self._encoder = target, encoder
-        rows = folds.reduce_sample(lambda part: (encoder.logged(part, target.choices(part).action), td_errors(part)))
+        rows = folds.reduce_sample(lambda part: (encoder.logged(part), td_errors(part)))
         # A fold's TD errors must not reach its own g, even through the values that the others' errors rest on.
         sums = {fold: (x.cross(x), x.total(errors.T)) for fold, (x, errors) in rows.items()}
         training = {fold: without(sums, fold) for fold in sums}
@@ -87,4 +94,4 @@ class Advantages:
         """Σπg - ρg over the supported actions. Its mean is 0 if the propensities are right, whatever g is."""
         choices, weights = self._target.choices(part), self._weights[part.fold]
         logged = self._encoder(part, choices.chances - self._target.unsupported(part), np.arange(len(part)))
-        return logged @ weights - self._target.ratios(part) * (self._encoder.logged(part, choices.action) @ weights)
+        return logged @ weights - self._target.ratios(part) * (self._encoder.logged(part) @ weights)

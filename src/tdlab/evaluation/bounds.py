@@ -115,7 +115,7 @@ def toward(value: float, ends: Interval, share: float) -> Interval:
 
 
 def interval(estimates: list[Statistic], level: float, unseen: Interval, bounds: list[Interval]) -> Interval | None:
-    """It spans each estimate's interval for noise. What is `unseen` adds as more noise would, and the bounds in full."""
+    """It spans each estimate's interval for noise. What is `unseen` adds as noise would, and bounds in full."""
     if not (spans := [ends for each in estimates if (ends := each.interval(level))]):
         return None
     centre = estimates[0].value

@@ -61,15 +61,16 @@ class Classical:
 
     def _problems(self, part: Part) -> dict[str, tuple[Design, Design, Design, Floats]]:
         """For each LSTD: a step's features, its x - γ'x', the features of its state's value, and its weight."""
-        choices, features, rows = self._target.choices(part), self._states.encode(part), np.arange(len(part))
-        (state, differences), logged = split(part, features), self._actions.logged(part, choices.action)
-        onward = self._actions(part, choices.next_chances, part.successor, part.continuation)
-        expected = self._actions(part, choices.chances, rows, 1.0 * part.steps.first)
-        designs = Design.of(state, logged), Design.of(differences, logged - onward), Design.of(state, expected)
-        problems = {ACTION_VALUES: (*designs, np.ones(len(part)))}
-        return problems | (
-            {STATE_VALUES: (state, differences, state, self._target.ratios(part))} if self._given else {}
-        )
+        choices, logged = self._target.choices(part), self._actions.logged(part)
+        state, differences = split(part, self._states.encode(part))
+        onward = self._actions.of_states(part, choices.next_chances, part.successor, part.continuation)
+        start = self._actions.of_states(part, choices.chances, np.arange(len(part)), 1.0 * part.steps.first)
+        pairs = (state, logged), (differences, logged - onward), (state, start)
+        now, change, first = (Design.of(shared.dense, own) for shared, own in pairs)
+        problems = {ACTION_VALUES: (now, change, first, np.ones(len(part)))}
+        if self._given:
+            problems[STATE_VALUES] = state, differences, state, self._target.ratios(part)
+        return problems
 
     def sums(self, part: Part) -> dict[str, Any]:
         sums: dict[str, Any] = {
@@ -83,19 +84,16 @@ class Classical:
         return sums
 
     def solve(self, sums: dict[str, Any]) -> None:
-        # It only settles what the log doesn't: an unlogged action takes its state's value, and a state the mean.
-        ridge = NEGLIGIBLE_RIDGE * self._folds.survey.transitions
-        shared = self._states.ridge(ridge, ridge)
-        leading, dense = self._states.dense_width, len(self._actions.penalty) - self._target.pairs.nnz
-        own = ridge * self._actions.penalty
-        ridges = {STATE_VALUES: shared}
-        ridges[ACTION_VALUES] = np.concatenate([shared[:leading], own[:dense], shared[leading:], own[dense:]])
-        for name in ridges.keys() & sums.keys():
+        shared = self._states.ridge(1, 1)
+        penalties = {
+            STATE_VALUES: shared,
+            ACTION_VALUES: np.append(shared[: self._states.dense_width], self._actions.penalty),
+        }
+        for name in penalties.keys() & sums.keys():
             with contextlib.suppress(InputError):
-                factors = System(sums[name][0]).factors(ridges[name])
-                self._solutions[name] = np.column_stack(
-                    [factors.solve(sums[name][0].b), factors.adjoint(sums[name][1])]
-                )
+                moments, starts = sums[name]
+                factors = System(moments).factors(NEGLIGIBLE_RIDGE * moments.rows * penalties[name])
+                self._solutions[name] = np.column_stack([factors.solve(moments.b), factors.adjoint(starts)])
         if self._reweights:
             # Each time's weighted mean reward. An episode that has ended keeps its last weight, and earns 0.
             self._earned, running, ended = sums[WEIGHTED]

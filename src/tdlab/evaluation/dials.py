@@ -71,18 +71,23 @@ class Ladder:
         narrowest, cost = gains[pooled].error, _COST if markov else _COST_IF_NOT_MARKOV
         trend = timed in gains and self._distance(pooled, timed) > _TIMES_DISAGREE
         by_step = trend or (timed in gains and gains[timed].error <= cost * narrowest)
-        rungs = [each for each in gains if each.time == (TIMED if by_step else POOLED)]
+        rungs = [each for each in gains if each.time == (TIMED if by_step else POOLED) and not each.products]
         worst = [max(self._distance(each, other) for other in rungs[at:]) for at, each in enumerate(rungs)]
-        rungs, lowest = rungs[next(at for at, each in enumerate(worst) if each < _DISAGREE) :], rungs[0]
+        agreed = next(at for at, each in enumerate(worst) if each < _DISAGREE)
         markov = markov and worst[0] < _REFUTED
 
         budget = (_COST if markov else _COST_IF_NOT_MARKOV) * narrowest
-        if trend or rungs[0] != lowest:
-            budget = max(budget, _COST * gains[rungs[0]].error)
+        if trend or agreed:
+            budget = max(budget, _COST * gains[rungs[agreed]].error)
         budgets = {False: budget, True: max(budget, _COST_OF_FULL_RETURNS * narrowest)}
-        affordable = [rungs[0], *(each for each in rungs[1:] if gains[each].error <= budgets[each.trace_decay == 1])]
-        lightest = [each for each in affordable if each == rungs[0] or not each.products][-1]
-        return {each: gains[each] for each in (lowest if markov else lightest, rungs[0], lightest, affordable[-1])}
+        cheap = [each for each in gains if gains[each].error <= budgets[each.trace_decay == 1]]
+        lightest = max([rungs[agreed], *(each for each in rungs if each in cheap)])
+        spanned = [rungs[0] if markov else lightest, rungs[agreed], lightest]
+        # Products of ratios can miss rare episodes and not show it, so they only ever widen the interval.
+        spanned += [
+            each for each in gains if each.products and (each in cheap or self._distance(spanned[0], each) > _DISAGREE)
+        ]
+        return {each: gains[each] for each in spanned}
 
     def _distance(self, first: Setting, second: Setting) -> float:
         """A difference under a tenth of the estimate's own error doesn't matter, however sure it is."""

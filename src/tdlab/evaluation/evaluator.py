@@ -129,7 +129,7 @@ class Evaluator:
             ratio_diagnostics=diagnostics,
             settings={
                 "features": self._described(encoder, history),
-                "time": setting.time + ", with products of ratios" * setting.products,
+                "time": setting.time,
                 "trace_decay": setting.trace_decay,
                 "ridge": advantages.ridge,
             },

@@ -52,7 +52,7 @@ def notes(folds: Folds, found: Findings, bounds: dict[str, Interval]) -> Iterato
 
 
 def _assumptions(found: Findings) -> str:
-    lightest = max(found.gains)
+    lightest = max(found.gains, key=lambda each: (each.products, each.trace_decay))
     if lightest.products:
         return "The interval spans that of reweighting whole episodes, which assumes nothing about the state."
     stationary = ", and that an episode's early and late steps are alike" * (lightest.time == POOLED)

@@ -96,10 +96,16 @@ class OneHot(Indicators):
 
     is_sparse = True
 
+    def encode(self, part: Part) -> Matrix:
+        return part.memo(self._encode)
+
+    def _encode(self, part: Part) -> Matrix:
+        return self(part.states)
+
     def __call__(self, inputs: Floats) -> Sparse:
         codes = inputs[:, self.positions[0]]
         last = len(self.codes) - 1
-        places = np.searchsorted(self.codes, codes).clip(max=last)
+        places = np.searchsorted(self.codes, np.nan_to_num(codes).astype(self.codes.dtype)).clip(max=last)
         return one_hot(
             np.where(self.codes[places] == codes, places, last if self.codes[last] == REST else -1), last + 1
         )

@@ -93,7 +93,10 @@ class Selection:
             trees = [trees_for_residuals(folds, booster, start, ratios, decay, latest.values) for start in starts]
             if any(trees):
                 [fitted] = self._fits(base.encoder.plus(*trees), self._trace_decays[0], [base.pooling])
-                latest = fitted if fitted.critic else latest
+                # Trees that only echo the other folds' noise take a negative weight, and would seem to predict.
+                own = slice(base.encoder.dense_width, fitted.encoder.dense_width)
+                if fitted.critic and sum(weights[own].sum() for weights in fitted.critic.weights.values()) > 0:
+                    latest = fitted
         return base if latest is base else self.linear(latest.encoder)
 
     def errors(self, candidate: Candidate) -> tuple[float, float] | tuple[None, None]:

@@ -49,7 +49,7 @@ class System:
         a: Any = self.moments.a
         if not np.any(ridge):
             return Factors(a, self.basis)
-        ridges = np.full(a.shape[0], ridge)
+        ridges = np.full(a.shape[0], ridge, float)
         diagonal = np.diag(ridges) if isinstance(a, np.ndarray) else sparse.diags_array(ridges)
         return Factors(a + diagonal, (np.where(size := self.moments.c.diagonal() + ridges, size, np.inf)) ** -0.5)
 
@@ -74,7 +74,7 @@ class Factors:
         self._inward: Callable[[Any], Any]
         self._outward: Callable[[Any], Any]
         if basis.ndim == 1:
-            scaled = matrix * basis[:, None] * basis
+            scaled = _scaled(matrix, basis)
             self._inward = self._outward = lambda vectors: (basis * vectors.T).T
         else:
             scaled = basis.T @ matrix @ basis
@@ -130,6 +130,15 @@ class Factors:
                 return solution
             self._sparse = splu(self._shifted.tocsc())
         return self._sparse.solve(target, "T" if transposed else "N")
+
+
+def _scaled(matrix: Any, factors: Floats) -> Any:
+    """With each row and each column times its factor."""
+    if isinstance(matrix, np.ndarray):
+        return matrix * factors[:, None] * factors
+    rows = matrix.tocsr()
+    entries = rows.data * np.repeat(factors, np.diff(rows.indptr)) * factors[rows.indices]
+    return sparse.csr_array((entries, rows.indices, rows.indptr), rows.shape)
 
 
 def _unit_scaling(squares: Floats) -> Any:
