@@ -66,7 +66,8 @@ def test_a_date_is_a_number_and_many_texts_are_all_used():
     )
     frame = frame.assign(reward=day + shop % 7, terminated=True)
     model = td.fit(td.read_log(frame, features="day,shop"), discount=1).model
-    assert_allclose(model.predict(frame.astype({"day": str})), frame.reward, atol=1e-2)
+    for spelling in ("%Y-%m-%d", "%d/%m/%Y", "%d.%m.%y", "%b %d, %Y"):
+        assert_allclose(model.predict(frame.assign(day=frame.day.dt.strftime(spelling))), frame.reward, atol=1e-2)
 
 
 @pytest.mark.parametrize("cells", [["1.5", "2.5", "lots"], ["$1", "$2", "$3"], ["1 kg", "2 kg", "3 kg"]])

@@ -27,6 +27,8 @@ from tdlab.logs import Log, Policy
 
 _REACH = 4.0
 """A number counts as at most so many standard deviations from its mean, so that no outlier takes a huge weight."""
+_ROWS_PER_COLUMN, _MOST_LINEAR = 50, 512
+"""More columns make the linear systems noisy, and slow. The trees still read them all."""
 _TREE_TRACE_DECAY, _STANDARD_ERRORS = 0.8, 2.5
 _RECENT, _LARGEST_RATIO = 0.7, 10.0
 
@@ -62,7 +64,8 @@ class Evaluator:
         # The step's index can't help where it never comes twice.
         self._timed = TIMED in self.views
         self._booster = Booster(folds, QUICK, step=self._timed)
-        columns = column_encoder(folds, feature_map, _REACH)
+        most = int(np.clip(log.transitions // _ROWS_PER_COLUMN, _ROWS_PER_COLUMN, _MOST_LINEAR))
+        columns = column_encoder(folds, feature_map, _REACH, most)
         self._fullest = next(name for name in (ENDLESS, TIMED, POOLED) if name in self.views)
         timed, earlier = self.views.get(TIMED, self.views[POOLED]).encoder, history(folds)
         self._propensities = (

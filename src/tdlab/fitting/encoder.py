@@ -14,8 +14,10 @@ from tdlab.features import FeatureMap
 from tdlab.features.base import slices
 from tdlab.fitting.blocks import KINDS, REST, Blanks, Block, Clock, Indicators, LabelClock, Mapped, Numbers, OneHot
 from tdlab.fitting.folds import FEATURES, LABEL, STEP, Folds, Part
-from tdlab.fitting.mapping import active_in, is_sparse, numbers_per_row, numeric_columns
+from tdlab.fitting.mapping import is_sparse, numbers_per_row, numeric_columns
 from tdlab.solvers.design import Design
+from tdlab.solvers.fixed_point import require_few_overlapping
+from tdlab.solvers.moments import require_few_features
 
 _MOST_DENSE_LEVELS, _ROWS_TO_CENTRE = 32, 8192
 _MOST_LABELS_WITH_CLOCKS, _ROWS_PER_RAMP = 24, 30
@@ -79,25 +81,34 @@ class Encoder:
         return cls(tuple(restored), bool(description["intercept"]))
 
 
-def column_encoder(folds: Folds, feature_map: FeatureMap | None = None, reach: float = np.inf) -> Encoder:
+def column_encoder(
+    folds: Folds, feature_map: FeatureMap | None = None, reach: float = np.inf, most: int | None = None
+) -> Encoder:
     """Linear in every column of the state. A map takes the place of the numeric ones.
 
     Args:
         reach: The most standard deviations by which a number counts as away from its mean.
+        most: Of more numeric columns than this, only those most correlated with the reward are taken.
     """
     log, inputs = folds.log, np.vstack([part.states[: len(part)] for part in folds.sample])
     texts = {FEATURES + log.feature_columns.index(name): len(levels) for name, levels in log.levels.items()}
     described = FEATURES + np.arange(len(log.feature_columns))
     numeric = FEATURES + numeric_columns(log)
-    if len(described):
-        blank = folds.total(lambda part: np.isnan(part.states[:, described]).any(axis=0))
+    if most and len(numeric) > most:
+        every = _numbers(inputs, numeric, reach)
+        rewards = np.concatenate([folds.survey.surprises(part.steps) for part in folds.sample])
+        numeric = np.sort(numeric[np.argsort(-((rewards @ every(inputs)) ** 2) / every.penalty)[:most]])
     encoder = Encoder(()).plus(
-        _numbers(inputs, numeric, reach, log.name) if feature_map is None else _mapped(folds, inputs, feature_map),
-        Blanks(described[blank]) if len(described) else None,
+        _numbers(inputs, numeric, reach) if feature_map is None else _mapped(folds, inputs, feature_map)
     )
+    if len(described):
+        encoder = encoder.plus(
+            Blanks(described[folds.total(lambda part: np.isnan(part.states[:, described]).any(axis=0))])
+        )
     for position, count in texts.items():
         kind = Indicators if count <= _MOST_DENSE_LEVELS else OneHot
         encoder = encoder.plus(kind(np.full(count, position), np.arange(count)))
+    require_few_features(encoder.dense_width)
     return encoder.plus(labels(np.flatnonzero(log.visits)))
 
 
@@ -125,14 +136,14 @@ def clocks(folds: Folds, weights: Floats) -> list[Block]:
 def history(folds: Folds) -> Numbers:
     """The averages of an episode's earlier rewards."""
     inputs = np.vstack([part.states for part in folds.sample])
-    return _numbers(inputs, np.arange(FEATURES + len(folds.log.feature_columns), inputs.shape[1]), np.inf, "")
+    return _numbers(inputs, np.arange(FEATURES + len(folds.log.feature_columns), inputs.shape[1]))
 
 
 def centred(positions: Integers, means: Floats) -> Numbers:
     return Numbers(positions, means, np.ones(len(means)), np.full(len(means), _UNLIMITED))
 
 
-def _numbers(inputs: Floats, positions: Integers, reach: float, source: str) -> Numbers:
+def _numbers(inputs: Floats, positions: Integers, reach: float = np.inf) -> Numbers:
     rows = inputs[:, positions]
     present = ~np.isnan(rows)
     counts = np.maximum(present.sum(axis=0), 1)
@@ -142,26 +153,22 @@ def _numbers(inputs: Floats, positions: Integers, reach: float, source: str) -> 
         means = origin + np.nansum(rows - origin, axis=0) / counts
         variances = np.nansum((rows - means) ** 2, axis=0) / counts
         if not np.isfinite(variances).all():
-            raise InputError(f"The features of {source} are too large to square. Scale them down.")
+            raise InputError("The features are too large to square. Scale them down.")
         return Numbers(positions, means, variances, np.fmin(reach * variances**0.5, _UNLIMITED))
 
 
 def _mapped(folds: Folds, inputs: Floats, feature_map: FeatureMap) -> Mapped:
     log = folds.log
-    plain = _numbers(inputs, FEATURES + numeric_columns(log), np.inf, log.name)
+    plain = _numbers(inputs, FEATURES + numeric_columns(log))
 
     def filled(states: Floats) -> Floats:
         return np.where(np.isnan(rows := states[:, plain.positions]), plain.means, rows)
 
     size = numbers_per_row(feature_map, filled(inputs[:1]))
     if is_sparse(feature_map, len(plain.positions)):
-        known = folds.total(
-            lambda part: [
-                active_in(feature_map, (filled(part.states[: len(part)][at]) for at in slices(len(part), size)))
-            ]
-        )
-        return Mapped(plain.positions, plain.means, feature_map, None, np.unique(np.concatenate(known)))
+        pieces = (part.states[: len(part)][at] for part in folds.parts() for at in slices(len(part), size))
+        known = functools.reduce(np.union1d, (np.unique(feature_map(filled(each)).indices) for each in pieces))
+        require_few_overlapping(len(known))
+        return Mapped(plain.positions, plain.means, feature_map, None, known)
     features = feature_map(filled(np.random.default_rng(0).permutation(inputs)[:_ROWS_TO_CENTRE]))
-    return Mapped(
-        plain.positions, plain.means, feature_map, _numbers(features, np.arange(size), np.inf, log.name), None
-    )
+    return Mapped(plain.positions, plain.means, feature_map, _numbers(features, np.arange(size)), None)

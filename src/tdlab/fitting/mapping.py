@@ -1,7 +1,6 @@
 """A feature map on a log's numeric columns."""
 
 import copy
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -57,14 +56,6 @@ def is_sparse(feature_map: FeatureMap, inputs: int) -> bool:
 def numbers_per_row(feature_map: FeatureMap, rows: Any) -> int:
     """How many features the first row has. A copy makes them, so that the map's counts don't change."""
     return int(copy.deepcopy(feature_map)(rows[:1]).size)
-
-
-def active_in(feature_map: FeatureMap, batches: Iterable[Any]) -> Integers:
-    """The features of a sparse map that some row has, in order."""
-    seen = np.zeros(0, np.int32)
-    for rows in batches:
-        seen = np.union1d(seen, feature_map(rows).indices)
-    return seen
 
 
 def only(known: Integers, matrix: Sparse) -> Sparse:

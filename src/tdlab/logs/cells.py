@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Literal, TypeAlias
 
 from tdlab.errors import InputError
 from tdlab.logs.database import Database, refuse
@@ -11,10 +12,13 @@ _NO_NUMBER = "('', 'na', 'n/a', '#n/a', '<na>', 'nan', 'null', 'none')"
 _DATES = ["%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%d/%b/%Y", "%b/%d/%Y", "%d/%B/%Y", "%B/%d/%Y"]
 _CLOCKS = ["", "/%H/%M", "/%H/%M/%S", "/%H/%M/%S/%f", "/%I/%M/%p", "/%I/%M/%S/%p"]
 _DATE_MARKS = "[-/.,: ]+"
-_ISO_DATE = r"\d{4}-\d\d-\d\d"
+_MONTH = r"(\d\d?|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)"
+_DATE = rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|{_MONTH}[-/. ]{_MONTH}[-/., ]+(\d\d){{1,2}})([t ]\d\d?:.*)?"
 # With any currency, thousands marks or short unit. Such a cell is refused, which is better than taking it for a word.
-_MEASURE = rf"[-+−$€£ ]*[.,]?\d[\d.,'' \x{{a0}}\x{{202f}}]*(e[-+]?\d+|[%$€£]|[a-z]{{1,3}})?|true|false|{_ISO_DATE}.*"
-_ROWS_TO_TELL_TEXT = 2048
+_MEASURE = r"[-+−$€£ ]*[.,]?\d[\d.,'' \x{a0}\x{202f}]*(e[-+]?\d+|[%$€£]|[a-z]{1,3})?|true|false"
+_ROWS_TO_TELL_KIND = 2048
+
+Kind: TypeAlias = Literal["number", "date", "text"]
 
 NOT_A_TIME = "is not a time like the others. Use numbers or dates (2024-03-31), or --time-format."
 
@@ -96,35 +100,34 @@ class Cells:
         plain = len(columns) == 1 and self.is_integer(columns[0]) and not self._missing
         return f"c{columns[0]}" if plain else self.label(columns)
 
-    def number(self, at: int) -> str:
+    def number(self, at: int, advice: str = "") -> str:
         if self.is_number(at) or self._source.types[at] == "BOOLEAN":
             return self._unless_missing(at, f"c{at}::DOUBLE")
-        return self._unless_missing(at, self._spelled_number(at, self._refuse(at, not_a_number(self.decimal))))
+        return self._unless_missing(at, self._spelled_number(at, self._refuse(at, not_a_number(self.decimal) + advice)))
 
-    def feature(self, at: int) -> str:
-        """As `number`, but a date is read too, as days since 1970."""
-        if self.is_number(at) or self._source.types[at] == "BOOLEAN":
-            return self.number(at)
-        days = (
-            f"if(regexp_matches(c{at}::VARCHAR, '{_ISO_DATE}'), epoch(try_cast(c{at}::VARCHAR AS TIMESTAMPTZ)), NULL)"
-        )
-        problem = self._refuse(at, f"{not_a_number(self.decimal)} If the column holds labels, name it with --state.")
-        return self._unless_missing(at, self._spelled_number(at, f"coalesce({days} / 86400, {problem})"))
-
-    def texts(self, columns: Sequence[int]) -> list[int]:
-        """Those of the columns in which most cells that hold anything hold no measure."""
-        shares: dict[int, float] = {}
-        for limit in (f"LIMIT {_ROWS_TO_TELL_TEXT}", ""):
-            if not (open_ := [at for at in columns if at not in shares and not self.is_number(at)]):
+    def kinds(self, columns: Sequence[int]) -> list[Kind]:
+        """What most of each column's cells hold, of those that hold anything."""
+        found: dict[int, Kind] = {at: "number" for at in columns if self.is_number(at)}
+        for limit in (f"LIMIT {_ROWS_TO_TELL_KIND}", ""):
+            if not (unknown := [at for at in columns if at not in found]):
                 break
-            cells = f"SELECT [{', '.join(f'c{at}::VARCHAR' for at in open_)}] AS cells FROM ({self._source.query})"
-            each = f"SELECT unnest({open_}) AS place, lower(trim(unnest(cells))) AS cell FROM ({cells} {limit})"
+            cells = f"SELECT [{', '.join(f'c{at}::VARCHAR' for at in unknown)}] AS cells FROM ({self._source.query})"
+            each = f"SELECT unnest({unknown}) AS place, lower(trim(unnest(cells))) AS cell FROM ({cells} {limit})"
             marked = f"AND NOT list_contains(list_transform({self._missing}, lambda m: lower(m)), cell)"
-            shares |= self._database.run(
-                f"""SELECT place, avg(regexp_full_match(cell, '{_MEASURE}')::INTEGER) FROM ({each})
-                WHERE cell NOT IN {_NO_NUMBER} {marked if self._missing else ""} GROUP BY place"""
+            found |= self._database.run(
+                f"""SELECT place, CASE WHEN avg(regexp_full_match(cell, '{_DATE}')::INTEGER) >= 0.5 THEN 'date'
+                    WHEN avg(regexp_full_match(cell, '{_MEASURE}')::INTEGER) >= 0.5 THEN 'number' ELSE 'text' END
+                FROM ({each}) WHERE cell NOT IN {_NO_NUMBER} {marked if self._missing else ""} GROUP BY place"""
             )
-        return [at for at in columns if shares.get(at, 1) < 0.5]
+        return [found.get(at, "number") for at in columns]
+
+    def feature(self, at: int, kind: Kind) -> str:
+        """Text as a label, and a date as the days since 1970."""
+        if kind != "date":
+            return self.label([at]) if kind == "text" else self.number(at, " If it holds labels, name it with --state.")
+        per_day = 86_400e9 if self._source.types[at] == "TIMESTAMP_NS" else 86_400e6
+        days = f"coalesce({self.try_time(at)[0]} / {per_day}, {self._refuse(at, NOT_A_TIME)})"
+        return self._unless_missing(at, f"if(coalesce(lower({self._text(at)}), '') IN {_NO_NUMBER}, NULL, {days})")
 
     def try_number(self, at: int) -> str:
         """For a column of text: NaN where the number is missing, and NULL where the cell is no number."""
@@ -168,7 +171,10 @@ class Cells:
 
     def _spelled_time(self, at: int, order_only: bool) -> tuple[str, bool]:
         text = self._text(at)
-        sample = f"SELECT {text}, {self._parsed(at)} FROM ({self._source.query}) LIMIT 1"
+        sample = (
+            f"SELECT {text}, {self._parsed(at)} FROM ({self._source.query}) WHERE lower({text}) NOT IN {_NO_NUMBER}"
+        )
+        sample += " LIMIT 1"
         first, number = next(iter(self._database.run(sample)), ("", 0))
         if number is not None or not first:
             # Nanoseconds since 1970 have more digits than a float holds.

@@ -75,14 +75,9 @@ class Log:
         """The steps in order. A batch ends with an episode, unless that episode alone is too long for one."""
         return iter(self._spool)
 
-    def reduce(self, function: Callable[[Steps], _Sums], mapper: Callable[..., Any] = map) -> _Sums:
-        """One pass: the sum of `function` over the partitions.
-
-        Args:
-            function: Gives anything that has `+`, or tuples or dictionaries of such.
-            mapper: Such as an executor's `map`.
-        """
-        return functools.reduce(added, mapper(function, self.partitions()))  # type: ignore[no-any-return]
+    def reduce(self, function: Callable[[Steps], _Sums]) -> _Sums:
+        """One pass: the sum of `function` over the partitions. Tuples and dicts are added entry by entry."""
+        return functools.reduce(added, map(function, self.partitions()))
 
     def partitions(self) -> Iterator[Steps]:
         """The batches, joined so that only a very long episode is divided."""

@@ -35,7 +35,8 @@ class OrderedRows:
     def __init__(self, table: Table, roles: Roles) -> None:
         self._table, self._roles = table, roles
         self.numeric_time = False
-        self._texts = [roles["features"].index(at) for at in table.cells.texts(roles["features"])]
+        self._kinds = table.cells.kinds(roles["features"])
+        self._texts = [k for k, kind in enumerate(self._kinds) if kind == "text"]
         staged, self.count = table.stage(self._expressions())
         self.labels = {kind: self._code(staged, kind) for kind in _REMEDIES}
         self.levels = {k: self._enumerate(staged, k) for k in self._texts}
@@ -57,8 +58,7 @@ class OrderedRows:
             elif role in _FLAGS:
                 expressions[role] = cells.flag(columns[0])
             elif role in _FEATURES:
-                for k, at in enumerate(columns):
-                    expressions[f"{role}{k}"] = cells.label([at]) if k in self._texts else cells.feature(at)
+                expressions |= {f"{role}{k}": cells.feature(at, self._kinds[k]) for k, at in enumerate(columns)}
             elif role in _MATRICES:
                 expressions |= {f"{role}{k}": cells.number(at) for k, at in enumerate(columns)}
             elif role == "episode":

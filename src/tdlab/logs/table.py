@@ -131,8 +131,11 @@ class Table:
         places = {
             self.position(name): {text: at for at, text in enumerate(own)} for name, own in (levels or {}).items()
         }
+        # What was a number must still be one, or a date.
+        kinds = {at: kind for at, kind in zip(numeric, self.cells.kinds(numeric), strict=True) if kind == "date"}
         expressions = {
-            f"x{k}": self.cells.label([at]) if at in places else self.cells.feature(at) for k, at in enumerate(numeric)
+            f"x{k}": self.cells.feature(at, "text" if at in places else kinds.get(at, "number"))
+            for k, at in enumerate(numeric)
         }
         staged, rows = self.stage({"label": self.cells.label(parts) or "NULL::VARCHAR", **expressions})
         size = limits.batch_rows(len(numeric) + 8)

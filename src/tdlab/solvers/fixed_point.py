@@ -132,6 +132,14 @@ class Factors:
         return self._sparse.solve(target, "T" if transposed else "N")
 
 
+def require_few_overlapping(count: int) -> None:
+    if count > _MOST_OVERLAPPING:
+        raise InputError(
+            f"The rows use {count:,} overlapping features, and least squares is limited to "
+            f"{_MOST_OVERLAPPING:,}. Use fewer, or TDC, whose cost follows the active features."
+        )
+
+
 def _scaled(matrix: Any, factors: Floats) -> Any:
     """With each row and each column times its factor."""
     if isinstance(matrix, np.ndarray):
@@ -158,11 +166,7 @@ def whiten(gram: Any, principal: bool = True) -> tuple[Matrix, int | None]:
     if (correlations != 0).sum() == seen:
         return scaling, seen
     if sparse.issparse(gram) and seen > _MOST_TO_WHITEN:
-        if seen > _MOST_OVERLAPPING:
-            raise InputError(
-                f"The rows use {seen:,} overlapping features, and least squares is limited to "
-                f"{_MOST_OVERLAPPING:,}. Use fewer, or TDC, whose cost follows the active features."
-            )
+        require_few_overlapping(seen)
         return scaling, None
     correlations = as_dense(correlations)
     if not principal:
