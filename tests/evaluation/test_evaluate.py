@@ -63,7 +63,7 @@ def test_an_impossible_estimate_is_marked_and_one_episode_gives_no_interval():
     result = td.evaluate(log, policy=pd.DataFrame({"state": ["s"], "action": "a"}), discount=1)
     plain = result.estimates["importance sampling"]
     assert (plain.value, "outside [0, 20]" in plain.note) == (2_097_150, True)
-    assert (result.value, result.interval, result.verdict) == (pytest.approx(20, abs=0.1), None, "cannot tell")
+    assert (result.value, result.interval, result.verdict) == (pytest.approx(20), None, "cannot tell")
 
 
 @pytest.mark.parametrize("propensity", [{}, {"propensity": 1.0}])

@@ -168,3 +168,43 @@ def test_a_long_log_is_summed_whole_in_a_few_passes(monkeypatch):
     assert len(passes) == 4
     assert sampled.logged_value == pytest.approx(whole.logged_value)
     assert sampled.difference == pytest.approx(whole.difference, abs=np.ptp(whole.difference_interval) / 4)
+
+
+def test_a_level_that_all_rewards_share_does_not_move_the_gain():
+    frame = trial(0, 1.0, people=400)
+    near, far = (td.evaluate(frame.assign(reward=frame.reward + level), ALWAYS, discount=0.9) for level in (0, 1e4))
+    assert far.difference == pytest.approx(near.difference, abs=np.ptp(near.difference_interval) / 2)
+    assert np.ptp(far.difference_interval) < 2 * np.ptp(near.difference_interval)
+
+
+def test_a_few_missing_flags_do_not_cost_the_final_rewards():
+    frame = trial(0, people=1000, days=3).assign(reward=lambda rows: 1.0 * rows.action * (rows.t == 2))
+    frame.loc[[2, 5], "terminated"] = False
+    assert td.evaluate(td.read_log(frame, state="t", time="t"), ALWAYS, discount=1).value == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("columns", [{}, {"features": "state", "state": ""}])
+def test_a_label_that_only_ends_records_stays_as_the_one_before(columns):
+    frame = trial(0, people=1000, days=5).assign(reward=lambda rows: 1.0 * rows.action, terminated=False)
+    frame = frame.assign(state="day " + frame.t.astype(str), next_state="day " + (frame.t + 1).astype(str))
+    assert td.evaluate(td.read_log(frame, **columns), ALWAYS, discount=0.9).value == pytest.approx(10, abs=0.5)
+
+
+def test_a_state_that_is_never_left_and_earns_nothing_ends_its_episode():
+    frame = trial(0, people=1000, days=30).assign(propensity=0.5, terminated=False)
+    rng = np.random.default_rng(0)
+    frame["action"] = rng.integers(2, size=len(frame))
+    dies = pd.Series(rng.random(len(frame)) < np.where(frame.action, 0.25, 0.5))
+    alive = dies.groupby(frame.episode).cumsum() - dies == 0
+    result = td.evaluate(frame.assign(state=alive, reward=1.0 * alive), ALWAYS, discount=1)
+    assert (holds(result.interval, 4), result.verdict) == (True, "better")
+
+
+def test_a_few_long_episodes_can_show_that_early_steps_differ():
+    frame = trial(0, people=8, days=400).assign(reward=lambda rows: rows.action * np.where(rows.t < 30, 1.0, -1.0))
+    assert td.evaluate(frame, ALWAYS, discount=0.9).verdict != "worse"
+
+
+def test_rewards_too_large_to_square_are_refused():
+    with pytest.raises(td.InputError, match="Scale them down"):
+        td.evaluate(trial(0).assign(reward=1e160), ALWAYS, discount=0.9)

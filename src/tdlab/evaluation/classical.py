@@ -67,7 +67,7 @@ class Classical:
         start = self._actions.of_states(part, choices.chances, np.arange(len(part)), 1.0 * part.steps.first)
         pairs = (state, logged), (differences, logged - onward), (state, start)
         now, change, first = (Design.of(shared.dense, own) for shared, own in pairs)
-        problems = {ACTION_VALUES: (now, change, first, np.ones(len(part)))}
+        problems: dict[str, Any] = {ACTION_VALUES: (now, change, first, np.ones(len(part)))}
         if self._given:
             problems[STATE_VALUES] = state, differences, state, self._target.ratios(part)
         return problems

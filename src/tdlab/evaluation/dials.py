@@ -68,7 +68,8 @@ class Ladder:
             markov: Whether the state passed the specification test.
         """
         gains, pooled, timed = self.gains, Setting(POOLED, 0.0), Setting(TIMED, 0.0)
-        narrowest, cost = gains[pooled].error, _COST if markov else _COST_IF_NOT_MARKOV
+        narrowest = min(gains[each].error for each in (pooled, timed) if each in gains)
+        cost = _COST if markov else _COST_IF_NOT_MARKOV
         trend = timed in gains and self._distance(pooled, timed) > _TIMES_DISAGREE
         by_step = trend or (timed in gains and gains[timed].error <= cost * narrowest)
         rungs = [each for each in gains if each.time == (TIMED if by_step else POOLED) and not each.products]

@@ -17,7 +17,7 @@ from tdlab.evaluation.result import Estimate
 from tdlab.evaluation.statistic import Statistic, by_cluster, width
 from tdlab.evaluation.views import ENDLESS, POOLED, TIMED, views_of
 from tdlab.features import FeatureMap
-from tdlab.fitting.blocks import Block
+from tdlab.fitting.blocks import Block, Clock
 from tdlab.fitting.critic import Critic, Ratios, on_policy, trees_for_residuals
 from tdlab.fitting.encoder import Encoder, column_encoder, history
 from tdlab.fitting.folds import Folds, Part, whole
@@ -59,7 +59,7 @@ class Evaluator:
     """What is learnt from a log before any policy is chosen, and then about each."""
 
     def __init__(self, log: Log, discount: float, feature_map: FeatureMap | None) -> None:
-        self.folds = folds = Folds(log, discount, history=True)
+        self.folds = folds = Folds(log, discount, for_intervals=True)
         self.views, self._mapped = views_of(folds), feature_map is not None
         # The step's index can't help where it never comes twice.
         self._timed = TIMED in self.views
@@ -67,15 +67,16 @@ class Evaluator:
         most = int(np.clip(log.transitions // _ROWS_PER_COLUMN, _ROWS_PER_COLUMN, _MOST_LINEAR))
         columns = column_encoder(folds, feature_map, _REACH, most)
         self._fullest = next(name for name in (ENDLESS, TIMED, POOLED) if name in self.views)
-        timed, earlier = self.views.get(TIMED, self.views[POOLED]).encoder, history(folds)
+        timed, earlier = self.views.get(TIMED, self.views[POOLED]), history(folds)
+        ramps = [block for block in timed.clock if isinstance(block, Clock)]
         self._propensities = (
-            None if log.has_propensities else Propensities(folds, timed(columns).plus(earlier), self._booster)
+            None if log.has_propensities else Propensities(folds, columns.plus(*ramps, earlier), self._booster)
         )
         self._encoder = self._with_trees(columns, on_policy)
         # If the state leaves out something that earlier rewards tell, they may help as features. But they are also
         # moved by actions, which is noise. So both ways are tried.
         self._histories: list[Block | None] = [None]
-        if folds.history and self._predicts_td_errors(earlier, timed(self._encoder)):
+        if folds.history and self._predicts_td_errors(earlier, timed.encoder(self._encoder)):
             self._histories.append(earlier)
 
     def study(self, policy: Policy, progress: Callable[[float], None]) -> Findings:

@@ -7,12 +7,27 @@ import numpy as np
 from tdlab.arrays import Floats
 from tdlab.fitting.blocks import Block
 from tdlab.fitting.encoder import Encoder, clocks
-from tdlab.fitting.folds import Folds, Part
+from tdlab.fitting.folds import STEP, Folds, Part
+from tdlab.solvers.traces import accumulate
 
 POOLED, TIMED, ENDLESS = "pooled", "by step", "endless"
 _LEAST_FOLLOWED = 0.1
 """The log speaks for a step as long as this share of the episodes that would reach it are still on record."""
-_NEGLIGIBLE = 1e-4
+_NEGLIGIBLE, _MANY = 1e-4, 100
+
+
+@dataclass(frozen=True, eq=False)
+class Lifetime(Block):
+    """The discounted number of steps to come, by the step's index: the value of any level that all rewards share."""
+
+    remaining: Floats
+
+    def __call__(self, inputs: Floats) -> Floats:
+        return self.remaining.take(inputs[:, self.positions].astype(int), mode="clip")
+
+    @property
+    def penalty(self) -> Floats:
+        return np.array([_NEGLIGIBLE])
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +65,20 @@ def views_of(folds: Folds) -> dict[str, View]:
     weights = folds.discount ** np.arange(len(going_on)) / np.maximum(followed[:-1], _LEAST_FOLLOWED)
     beyond = folds.discount * weights[horizon - 1] * going_on[horizon - 1] / survey.episodes
     weights *= (weights @ survey.reaching) / (weights**2 @ survey.reaching)  # So that a ridge is worth so many rows.
+
+    def timed(steps: int) -> tuple[Block, ...]:
+        # Where few episodes remain, their own lengths would show in the feature, so its last value holds from there.
+        known = max(1, min(steps, int(np.count_nonzero(survey.reaching >= min(_MANY, survey.episodes)))))
+        onward = folds.discount * going_on[:steps] / survey.reaching[:steps]
+        remaining = accumulate(onward[::-1], np.ones(steps))[::-1]
+        return *clocks(folds, weights[:steps]), Lifetime(np.array([STEP]), remaining[:known] / remaining.max())
+
     if beyond < _NEGLIGIBLE:
-        return {POOLED: pooled, TIMED: View(weights, tuple(clocks(folds, weights)))}
+        return {POOLED: pooled, TIMED: View(weights, timed(len(weights)))}
     # The clock stops early, so that it is the last third of the record that goes on for ever, not its last step.
     early = weights[: 2 * (horizon - 1) // 3 + 1]
     return {
         POOLED: pooled,
-        TIMED: View(weights, tuple(clocks(folds, weights[:horizon])), horizon),
+        TIMED: View(weights, timed(horizon), horizon),
         ENDLESS: View(weights, tuple(clocks(folds, early))),
     }

@@ -126,7 +126,7 @@ def fit(
         raise InputError(f"{log.name} has no column 'state'. Name it with --state, or other columns with --features.")
     if model == "mlp" and not log.feature_columns:
         raise InputError(f"A network takes numeric columns. Name those of {log.name} with --features.")
-    feature_map, folds = fitted_map(feature_map, log), Folds(log, discount, stretches=True)
+    feature_map, folds = fitted_map(feature_map, log), Folds(log, discount)
     target = None if policy is None else Target(folds, read_policy(policy, log))
     unlogged = 0.0 if target is None else require_coverage(folds, target)
 

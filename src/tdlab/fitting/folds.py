@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tdlab.arrays import Flags, Floats, Integers, added
-from tdlab.fitting.survey import Survey, evenly, uncensored
+from tdlab.fitting.survey import Survey, absorbing_labels, evenly
 from tdlab.logs import Log, Steps
 from tdlab.solvers.traces import accumulate
 
@@ -18,7 +18,6 @@ LABEL, STEP, FEATURES = 0, 1, 2
 """Where a state's inputs have its label's code and its step's index, and where its features start."""
 
 FOLDS = 5
-_FEWEST_CLUSTERS = 2 * FOLDS
 # Beyond this many, clusters are dealt into groups. Groups are independent too, and memory stays flat.
 _MOST_CLUSTERS = 8190
 # After five horizons a reward counts for under 1%, so longer blocks of one episode are all but independent.
@@ -79,8 +78,8 @@ class Folds:
     """The one way to divide a log. Folds are drawn at random, so the rows' order doesn't decide them.
 
     Args:
-        history: Whether a state's inputs end with two averages of its episode's earlier rewards.
-        stretches: Whether a few episodes are divided even if their pieces are too short to be independent.
+        for_intervals: Whether blocks must be long enough to be independent, and all that the log reaches must have a
+            value. A state's inputs then also end with two averages of its episode's earlier rewards.
 
     Attributes:
         kind: What counts as independent: "cluster", "episode", or "block" of a few long episodes.
@@ -89,19 +88,20 @@ class Folds:
         sample: A part for each fold, with all its steps unless the log is long.
     """
 
-    def __init__(self, log: Log, discount: float, history: bool = False, stretches: bool = False) -> None:
-        self.log, self.discount, self.survey = log, discount, Survey(log, discount)
-        self.history = history and self.survey.longest > 1
+    def __init__(self, log: Log, discount: float, for_intervals: bool = False) -> None:
+        absorbing = absorbing_labels(log) if for_intervals and log.states and discount == 1 else None
+        self.log, self.discount, self.survey = log, discount, Survey(log, discount, absorbing)
+        self._for_intervals, self.history = for_intervals, for_intervals and self.survey.longest > 1
         blocks = min(int(log.transitions * (1 - discount) / _HORIZONS_PER_BLOCK), _MOST_BLOCKS)
-        if stretches and log.transitions >= _STRETCHES:
+        if not for_intervals and log.transitions >= _STRETCHES:
             blocks = max(blocks, _STRETCHES)
         self.kind, units = ("cluster", log.clusters) if log.clusters else ("episode", log.episodes)
-        if not log.clusters and log.episodes < _FEWEST_CLUSTERS <= blocks:
+        if not log.clusters and log.episodes < FOLDS and blocks >= 2 * FOLDS:
             self.kind, units = "block", blocks
             lengths = log.reduce(lambda steps: np.bincount(steps.episode, minlength=log.episodes))
             self._offsets = np.cumsum(lengths) - lengths
         self.clusters = min(units, _MOST_CLUSTERS)
-        self.count = FOLDS if self.clusters >= _FEWEST_CLUSTERS else 1
+        self.count = FOLDS if self.clusters >= FOLDS else 1
         self._dealt = (np.random.default_rng(0).permutation(units) % self.clusters).astype(np.int16)
         self._share = min(_SAMPLE_ROWS, _SAMPLE_NUMBERS / (len(log.feature_columns) + 1)) / log.transitions
         self.sample = list(self._parts(Steps.concatenate(log.reduce(lambda steps: [self._sampled(steps)]))))
@@ -131,7 +131,7 @@ class Folds:
         return steps[evenly(steps.episode + steps.index // _ROWS_PER_RUN * self.log.episodes) < self._share]
 
     def _parts(self, steps: Steps) -> Iterator[Part]:
-        steps, _ = uncensored(steps, self.log.censoring)
+        steps, _ = self.survey.used(steps)
         if not len(steps):
             return
         unit: Any = steps.episode if steps.cluster is None else steps.cluster
@@ -166,6 +166,11 @@ class Folds:
         first, second = (
             np.column_stack([each for each in row if each is not None]).astype(float) for row in (now, then)
         )
+        if self._for_intervals:
+            # Nothing can value a label or text that only ever ends a record, so the state is taken to stay as it was.
+            texts = {FEATURES + at: visits for at, visits in self.survey.acted_from.items()}
+            for at, visits in (texts | ({LABEL: self.log.visits} if self.log.states else {})).items():
+                np.copyto(second[:, at], first[:, at], where=np.isin(second[:, at], np.flatnonzero(visits == 0)))
         return first, second
 
 

@@ -6,13 +6,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from tdlab.arrays import Flags, Floats, Integers, Sparse
+from tdlab.arrays import Flags, Floats, Integers, Sparse, sums_by
+from tdlab.errors import InputError
 from tdlab.logs import Log, Steps
 from tdlab.logs.limits import LONGEST_WHOLE_EPISODE
 
 Interval: TypeAlias = tuple[float, float]
 _ROWS_OF_PRIOR = 10
-THINNED = "it ends an episode at a step where the rows that go on are lost, so to keep it would overstate endings"
+_IDLE = "it is in a state that is never left and earns nothing, so its episode is over"
+_THINNED = "it ends an episode at a step where the rows that go on are lost, so to keep it would overstate endings"
 
 
 def evenly(numbers: Integers) -> Floats:
@@ -20,18 +22,13 @@ def evenly(numbers: Integers) -> Floats:
     return np.asarray(numbers * 0.6180339887498949 % 1)
 
 
-def uncensored(steps: Steps, censoring: Floats) -> tuple[Steps, Integers]:
-    """The steps without as great a share of the terminal ones as the others lost; and the rows left out.
+def absorbing_labels(log: Log) -> Flags:
+    """Those that the log never leaves and that earn nothing: an episode's end by another name."""
 
-    A cut-off episode's last row has no successor, and is dropped. A terminal row needs none. To keep all of
-    the one kind and none of the other would make episodes seem to end sooner than they do.
-    """
-    if not len(censoring):
-        return steps, steps.row[:0]
-    share = np.append(censoring, 0)[np.minimum(steps.index, len(censoring))]
-    lost = steps.terminated & (evenly(steps.episode + 1) < share)
-    truncated = steps.truncated | np.append((lost & ~steps.first)[1:], False)
-    return Steps(**steps.arrays() | {"truncated": truncated})[~lost], steps.row[lost]
+    def signs_of_life(steps: Any) -> Floats:
+        return sums_by(steps.state, (steps.reward != 0) | (steps.state != steps.next_state), len(log.states))
+
+    return np.asarray((log.reduce(signs_of_life) == 0) & (log.visits >= _ROWS_OF_PRIOR))
 
 
 def cut_off(steps: Steps) -> Flags:
@@ -48,7 +45,7 @@ def pair_codes(steps: Steps, actions: int) -> tuple[Integers, Integers]:
 
 
 class Survey:
-    """Counts and ranges over the steps that are used.
+    """Counts and ranges over the steps that are used. To reach a label that is `absorbing` ends an episode.
 
     Attributes:
         pairs: [state, action] counts. The last column is for the steps with no choice.
@@ -56,14 +53,18 @@ class Survey:
         reaching: By index, the number of episodes with such a step.
         leaving: By index, the number that are cut off after it.
         dropped: The numbers of the rows that are not used, by reason.
+        acted_from: For each feature that is text, by its place, the number of steps with each of its texts.
         rewards: The least and the greatest.
         possible: What a return can be, if rewards stay within the logged ones and episodes last no longer.
         limits: The same, however long they last; may be infinite.
     """
 
-    def __init__(self, log: Log, discount: float) -> None:
-        self._log = log
-        sums = log.reduce(self._sums)
+    def __init__(self, log: Log, discount: float, absorbing: Flags | None = None) -> None:
+        self._log, self._absorbing = log, absorbing
+        with np.errstate(over="ignore"):
+            sums = log.reduce(self._sums)
+        if not np.isfinite(sums["squared_rewards"]):
+            raise InputError(f"The rewards of {log.name} are too large to square. Scale them down.")
         self.pairs: Sparse = sums["pairs"]
         logged = sparse.coo_array(self.pairs)
         means = {name: each[logged.coords] / logged.data for name, each in sums["by pair"].items()}
@@ -73,8 +74,8 @@ class Survey:
         self.reaching: Floats = sums["reaching"][: self.longest]
         self.leaving: Floats = sums["leaving"][: self.longest]
         self.episodes = int(self.reaching[0])
-        thinned = np.sort(np.concatenate(sums["thinned"]))
-        self.dropped = log.dropped | ({THINNED: thinned} if len(thinned) else {})
+        self.dropped = log.dropped | {reason: np.sort(np.concatenate(rows)) for reason, rows in sums["lost"].items()}
+        self.acted_from: dict[int, Floats] = sums["texts"]
         self.mean_reward = float(sums["rewards"] / self.transitions)
         self.reward_spread = math.sqrt(max(sums["squared_rewards"] / self.transitions - self.mean_reward**2, 0))
 
@@ -96,18 +97,36 @@ class Survey:
         self.possible = reach(endless if unfinished and discount < 1 else min(endless, self.longest - (not unfinished)))
         self.limits = reach(endless)
 
+    def used(self, steps: Any) -> tuple[Steps, dict[str, list[Integers]]]:
+        """The steps to learn from, and the rows of the others by reason.
+
+        A cut-off episode's last row has no successor, and is dropped. A terminal row needs none. To keep all of the
+        one kind and none of the other would make episodes seem to end sooner than they do.
+        """
+        censoring, terminated = np.append(self._log.censoring, 0), steps.terminated
+        thinned = terminated & (evenly(steps.episode + 1) < censoring[np.minimum(steps.index, len(censoring) - 1)])
+        idle = np.zeros_like(thinned)
+        if self._absorbing is not None:
+            idle = self._absorbing[steps.state] & ~steps.first & ~thinned
+            terminated = terminated | self._absorbing[steps.next_state]
+        truncated = (steps.truncated | np.append((thinned & ~steps.first)[1:], False)) & ~terminated
+        marked = Steps(**steps.arrays() | {"terminated": terminated, "truncated": truncated})
+        lost = {reason: [steps.row[rows]] for reason, rows in ((_THINNED, thinned), (_IDLE, idle)) if rows.any()}
+        return marked[~(thinned | idle)] if lost else marked, lost
+
     def surprises(self, steps: Steps) -> Floats:
         """By how many standard deviations each reward exceeds the usual one for its label and action."""
         usual = self.mean_reward + self._usual[pair_codes(steps, self.pairs.shape[1] - 1)]
         return np.asarray((steps.reward - usual) / (self.reward_spread or 1))
 
     def _sums(self, steps: Steps) -> dict[str, Any]:
-        steps, thinned = uncensored(steps, self._log.censoring)
+        steps, lost = self.used(steps)
         shape = max(1, len(self._log.states)), max(1, len(self._log.actions)) + 1
         places, ones = pair_codes(steps, shape[1] - 1), np.ones(len(steps))
         chances = ones if steps.propensity is None else steps.propensity
         ages = min(self._log.transitions, LONGEST_WHOLE_EPISODE)
-        early = steps.index < ages
+        early, names, features = steps.index < ages, self._log.feature_columns, np.asarray(steps.features)
+        texts = [(at := names.index(name), len(own), features[:, at]) for name, own in self._log.levels.items()]
         by_pair = {
             "propensity": chances,
             "squared": chances**2,
@@ -125,7 +144,10 @@ class Survey:
             "leaving": np.bincount(steps.index[early & cut_off(steps)], minlength=ages).astype(float),
             "longest": [int(steps.index.max(initial=0)) + 1],
             "unfinished": int(steps.truncated.sum()),
-            "thinned": [thinned],
+            "lost": lost,
+            "texts": {
+                at: sums_by(codes[codes >= 0].astype(int), codes[codes >= 0] >= 0, count) for at, count, codes in texts
+            },
             "rewards": steps.reward.sum(),
             "squared_rewards": steps.reward @ steps.reward,
             "passing": extremes(steps.reward[~steps.terminated]),

@@ -108,7 +108,7 @@ class Linker:
         self._unit_steps_over_gaps = 0
         self._cluster_codes = np.full(len(rows.labels["clusters"]), -1, dtype=np.int32)
         self.episodes = self.clusters = self._steps_so_far = 0
-        self._lost, self._continued = np.zeros((2, limits.LONGEST_WHOLE_EPISODE))
+        self._lost, self._continued, self._ended = np.zeros((3, limits.LONGEST_WHOLE_EPISODE))
         self._origins: set[float] = set()
 
     @property
@@ -117,8 +117,9 @@ class Linker:
 
     @property
     def censoring(self) -> Floats:
-        # One loss at an index says too little to act on.
-        return np.trim_zeros(np.maximum(self._lost - 1, 0) / np.maximum(self._lost + self._continued - 1, 1), "b")
+        # One loss says too little to act on, and a few must not cost many terminal rows, as at the end of a fixed term.
+        lost = np.maximum(self._lost - 1, 0)
+        return np.trim_zeros(lost / np.maximum(lost + self._continued, np.maximum(self._ended / 2, 1)), "b")
 
     @property
     def first_time(self) -> float | None:
@@ -159,7 +160,8 @@ class Linker:
         index: Integers = before - np.maximum.accumulate(np.where(window.starts & inside, before, 0))
         self._steps_so_far = int((index + kept)[inside][-1])
         going_on = inside & ~window.terminated & ~_blank(window.columns["reward"]) & ~window.closing
-        for counts, rows in ((self._lost, going_on & ~kept), (self._continued, going_on & kept)):
+        kinds = going_on & ~kept, going_on & kept, window.terminated & kept
+        for counts, rows in zip((self._lost, self._continued, self._ended), kinds, strict=True):
             counts += np.bincount(index[rows & (index < len(counts))], minlength=len(counts))
         if self._rows.numeric_time and len(origins := (window.columns["time"] - index)[kept]):
             self._origins |= {float(origins.min()), float(origins.max())}

@@ -34,7 +34,7 @@ class Log:
         feature_columns: The other columns that describe a state, if any.
         levels: For each of those that holds text, its texts.
         counter: The column of times and its first value, if in every episode it counts the steps from that.
-        censoring: By a step's index, the share of the steps that don't terminate which are lost for want of a
+        censoring: By a step's index, the share of the terminal steps to leave out, as others are for want of a
             successor. It stops at the last that isn't 0.
         action_column: The column of actions, if any.
         states: Every state's label: numbers by value, and then text.
