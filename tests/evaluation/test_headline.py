@@ -208,3 +208,11 @@ def test_a_few_long_episodes_can_show_that_early_steps_differ():
 def test_rewards_too_large_to_square_are_refused():
     with pytest.raises(td.InputError, match="Scale them down"):
         td.evaluate(trial(0).assign(reward=1e160), ALWAYS, discount=0.9)
+
+
+def test_a_fold_may_be_missing_from_a_long_logs_sample(monkeypatch):
+    monkeypatch.setattr("tdlab.fitting.folds._SAMPLE_ROWS", 1200)
+    frame = trial(0, 1.0, people=1000).assign(site=lambda rows: rows.episode.clip(upper=4))
+    log = td.read_log(frame, cluster="site", features="x")
+    assert len(Folds(log, 0.9).sample) < 5
+    assert holds(td.evaluate(log, ALWAYS, discount=0.9).difference_interval, 0.5 * (1 - 0.9**12) / 0.1)

@@ -76,7 +76,7 @@ class Advantages:
         rows = folds.reduce_sample(lambda part: (encoder.logged(part), td_errors(part)))
         # A fold's TD errors must not reach its own g, even through the values that the others' errors rest on.
         sums = {fold: (x.cross(x), x.total(errors.T)) for fold, (x, errors) in rows.items()}
-        training = {fold: without(sums, fold) for fold in sums}
+        training = {fold: without(sums, fold) for fold in range(folds.count)}
         systems = {fold: System(Moments(gram, totals[fold], gram, 1)) for fold, (gram, totals) in training.items()}
         ratios = folds.reduce_sample(target.ratios)
 

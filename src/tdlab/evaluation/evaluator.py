@@ -113,6 +113,7 @@ class Evaluator:
             )
 
         episodes, totals, pooled_exposure, timed_exposure, others, weights = folds.total(scores)
+        folds.forget()
         masses = Masses.of(weights, episodes)
         ladders = {
             history: Ladder.of({time: totals[history, time] for time in self.views}, episodes, masses.can_be_trusted)

@@ -45,15 +45,15 @@ class Part:
     successor: Integers
     follows: Flags
     continuation: Floats
-    _memos: dict[Any, Any] = field(default_factory=dict)
+    memos: dict[Any, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.steps)
 
     def memo(self, compute: Callable[["Part"], _Sums]) -> _Sums:
-        if compute not in self._memos:
-            self._memos[compute] = compute(self)
-        return self._memos[compute]  # type: ignore[no-any-return]
+        if compute not in self.memos:
+            self.memos[compute] = compute(self)
+        return self.memos[compute]  # type: ignore[no-any-return]
 
     def td_errors(self, values: Floats, continuation: Floats | None = None) -> Floats:
         """From the values of `states`."""
@@ -124,11 +124,16 @@ class Folds:
     def total(self, function: Callable[[Part], _Sums]) -> _Sums:
         return whole(self.reduce(function))
 
+    def forget(self) -> None:
+        """Free all that has been worked out for the sample."""
+        for part in self.sample:
+            part.memos.clear()
+
     def _sampled(self, steps: Steps) -> Steps:
         """Whole episodes, or runs of long ones."""
         if self._share >= 1:
             return steps
-        return steps[evenly(steps.episode + steps.index // _ROWS_PER_RUN * self.log.episodes) < self._share]
+        return steps[evenly(steps.episode + steps.index // _ROWS_PER_RUN * self.log.episodes, 2**0.5) < self._share]
 
     def _parts(self, steps: Steps) -> Iterator[Part]:
         steps, _ = self.survey.used(steps)

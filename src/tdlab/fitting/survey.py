@@ -17,16 +17,17 @@ _IDLE = "it is in a state that is never left and earns nothing, so its episode i
 _THINNED = "it ends an episode at a step where the rows that go on are lost, so to keep it would overstate endings"
 
 
-def evenly(numbers: Integers) -> Floats:
-    """Fractions that any run of whole numbers spreads evenly from 0 to 1: multiples of the golden ratio."""
-    return np.asarray(numbers * 0.6180339887498949 % 1)
+def evenly(numbers: Integers, irrational: float = 0.6180339887498949) -> Floats:
+    """Fractions that any run of whole numbers spreads evenly from 0 to 1. Each irrational gives its own."""
+    return np.asarray(numbers * irrational % 1)
 
 
 def absorbing_labels(log: Log) -> Flags:
     """Those that the log never leaves and that earn nothing: an episode's end by another name."""
 
     def signs_of_life(steps: Any) -> Floats:
-        return sums_by(steps.state, (steps.reward != 0) | (steps.state != steps.next_state), len(log.states))
+        lively = (steps.reward != 0) | (steps.state != steps.next_state) | steps.terminated
+        return sums_by(steps.state, lively, len(log.states))
 
     return np.asarray((log.reduce(signs_of_life) == 0) & (log.visits >= _ROWS_OF_PRIOR))
 
