@@ -216,3 +216,12 @@ def test_a_fold_may_be_missing_from_a_long_logs_sample(monkeypatch):
     log = td.read_log(frame, cluster="site", features="x")
     assert len(Folds(log, 0.9).sample) < 5
     assert holds(td.evaluate(log, ALWAYS, discount=0.9).difference_interval, 0.5 * (1 - 0.9**12) / 0.1)
+
+
+def test_a_roll_out_during_a_trend_is_not_taken_for_an_effect_without_propensities():
+    gains = []
+    for seed in range(12):
+        frame = trial(seed, people=300).drop(columns="propensity")
+        frame["action"] = 1 * (np.random.default_rng(seed).random(len(frame)) < 0.1 + 0.07 * frame.t)
+        gains.append(td.evaluate(frame.assign(reward=frame.reward - frame.t), ALWAYS, discount=1).difference)
+    assert abs(np.mean(gains)) < stats.t.ppf(0.9995, 11) * stats.sem(gains)

@@ -67,17 +67,15 @@ class Evaluator:
         most = int(np.clip(log.transitions // _ROWS_PER_COLUMN, _ROWS_PER_COLUMN, _MOST_LINEAR))
         columns = column_encoder(folds, feature_map, _REACH, most)
         self._fullest = next(name for name in (ENDLESS, TIMED, POOLED) if name in self.views)
-        timed, earlier = self.views.get(TIMED, self.views[POOLED]), history(folds)
+        timed = self.views.get(TIMED, self.views[POOLED])
         ramps = [block for block in timed.clock if isinstance(block, Clock)]
-        self._propensities = (
-            None if log.has_propensities else Propensities(folds, columns.plus(*ramps, earlier), self._booster)
-        )
+        self._propensities = None if log.has_propensities else Propensities(folds, columns.plus(*ramps), self._booster)
         self._encoder = self._with_trees(columns, on_policy)
         # If the state leaves out something that earlier rewards tell, they may help as features. But they are also
-        # moved by actions, which is noise. So both ways are tried.
-        self._histories: list[Block | None] = [None]
-        if folds.history and self._predicts_td_errors(earlier, timed.encoder(self._encoder)):
-            self._histories.append(earlier)
+        # moved by actions, and only true propensities can take that out. So both ways are tried, if there are any.
+        earlier = history(folds)
+        self._markov = not (folds.history and self._predicts_td_errors(earlier, timed.encoder(self._encoder)))
+        self._histories: list[Block | None] = [None] if self._markov or not log.has_propensities else [None, earlier]
 
     def study(self, policy: Policy, progress: Callable[[float], None]) -> Findings:
         folds, target = self.folds, Target(self.folds, policy, self._propensities)
@@ -119,7 +117,7 @@ class Evaluator:
             history: Ladder.of({time: totals[history, time] for time in self.views}, episodes, masses.can_be_trusted)
             for history in self._histories
         }
-        spans = {history: ladder.choose(markov=len(ladders) == 1) for history, ladder in ladders.items()}
+        spans = {history: ladder.choose(self._markov) for history, ladder in ladders.items()}
         history = min(spans, key=lambda each: width(spans[each].values()))
         ladder, setting = ladders[history], next(iter(spans[history]))
         estimates, diagnostics = classical.estimates(others, episodes, ladders[None].doubly_robust, masses)

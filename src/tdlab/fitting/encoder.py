@@ -96,7 +96,7 @@ def column_encoder(
     numeric = FEATURES + numeric_columns(log)
     if most and len(numeric) > most:
         every = _numbers(inputs, numeric, reach)
-        rewards = np.concatenate([folds.survey.surprises(part.steps) for part in folds.sample])
+        rewards = np.concatenate([folds.surprises(part.steps) for part in folds.sample])
         numeric = np.sort(numeric[np.argsort(-((rewards @ every(inputs)) ** 2) / every.penalty)[:most]])
     encoder = Encoder(()).plus(
         _numbers(inputs, numeric, reach) if feature_map is None else _mapped(folds, inputs, feature_map)

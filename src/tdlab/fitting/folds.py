@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tdlab.arrays import Flags, Floats, Integers, added
-from tdlab.fitting.survey import Survey, absorbing_labels, evenly
+from tdlab.fitting.survey import Surprises, Survey, absorbing_labels, evenly
 from tdlab.logs import Log, Steps
 from tdlab.solvers.traces import accumulate
 
@@ -104,7 +104,9 @@ class Folds:
         self.count = FOLDS if self.clusters >= FOLDS else 1
         self._dealt = (np.random.default_rng(0).permutation(units) % self.clusters).astype(np.int16)
         self._share = min(_SAMPLE_ROWS, _SAMPLE_NUMBERS / (len(log.feature_columns) + 1)) / log.transitions
-        self.sample = list(self._parts(Steps.concatenate(log.reduce(lambda steps: [self._sampled(steps)]))))
+        sampled = Steps.concatenate(log.reduce(lambda steps: [self._sampled(steps)]))
+        self.surprises = Surprises(sampled, self.survey)
+        self.sample = list(self._parts(sampled))
 
     def reduce(self, function: Callable[[Part], _Sums]) -> dict[int, _Sums]:
         """One pass: the sum of `function` over each fold's parts."""
@@ -162,7 +164,7 @@ class Folds:
         then: list[Any] = [zeros if steps.state is None else steps.next_state, steps.index + 1, steps.next_features]
         if self.history:
             # Clipped, so that one huge reward doesn't give the rest of its episode all the leverage.
-            surprise = np.clip(self.survey.surprises(steps), -3, 3)
+            surprise = np.clip(self.surprises(steps), -3, 3)
             carried = np.roll(follows, 1)
             total, count = accumulate(1.0 * carried, np.column_stack([surprise, zeros + 1])).T
             averages = np.column_stack([total / (count + 3), accumulate(0.5 * carried, surprise / 2)])

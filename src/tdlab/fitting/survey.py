@@ -67,10 +67,7 @@ class Survey:
         if not np.isfinite(sums["squared_rewards"]):
             raise InputError(f"The rewards of {log.name} are too large to square. Scale them down.")
         self.pairs: Sparse = sums["pairs"]
-        logged = sparse.coo_array(self.pairs)
-        means = {name: each[logged.coords] / logged.data for name, each in sums["by pair"].items()}
-        self.propensities: Floats = means["propensity"]
-        self.squared_propensities: Floats = means["squared"]
+        self.propensities, self.squared_propensities = (each.data / self.pairs.data for each in sums["propensities"])
         self.transitions, self.longest = int(self.pairs.sum()), max(sums["longest"])
         self.reaching: Floats = sums["reaching"][: self.longest]
         self.leaving: Floats = sums["leaving"][: self.longest]
@@ -79,10 +76,6 @@ class Survey:
         self.acted_from: dict[int, Floats] = sums["texts"]
         self.mean_reward = float(sums["rewards"] / self.transitions)
         self.reward_spread = math.sqrt(max(sums["squared_rewards"] / self.transitions - self.mean_reward**2, 0))
-
-        # Weighted so that it is the action's effect, and not who was given it. A rare pair leans toward the mean.
-        excess = (means["reward"] / means["weight"] - self.mean_reward) * logged.data / (logged.data + _ROWS_OF_PRIOR)
-        self._usual: Any = sparse.csr_array((excess, logged.coords), logged.shape)
 
         passing, final, unfinished = [0.0, *sums["passing"]], sums["final"], bool(sums["unfinished"])
         self.rewards: Interval = min(sums["passing"] + final), max(sums["passing"] + final)
@@ -115,11 +108,6 @@ class Survey:
         lost = {reason: [steps.row[rows]] for reason, rows in ((_THINNED, thinned), (_IDLE, idle)) if rows.any()}
         return marked[~(thinned | idle)] if lost else marked, lost
 
-    def surprises(self, steps: Steps) -> Floats:
-        """By how many standard deviations each reward exceeds the usual one for its label and action."""
-        usual = self.mean_reward + self._usual[pair_codes(steps, self.pairs.shape[1] - 1)]
-        return np.asarray((steps.reward - usual) / (self.reward_spread or 1))
-
     def _sums(self, steps: Steps) -> dict[str, Any]:
         steps, lost = self.used(steps)
         shape = max(1, len(self._log.states)), max(1, len(self._log.actions)) + 1
@@ -128,19 +116,13 @@ class Survey:
         ages = min(self._log.transitions, LONGEST_WHOLE_EPISODE)
         early, names, features = steps.index < ages, self._log.feature_columns, np.asarray(steps.features)
         texts = [(at := names.index(name), len(own), features[:, at]) for name, own in self._log.levels.items()]
-        by_pair = {
-            "propensity": chances,
-            "squared": chances**2,
-            "reward": steps.reward / chances,
-            "weight": 1 / chances,
-        }
 
         def extremes(values: Floats) -> list[float]:
             return [float(values.min()), float(values.max())] if len(values) else []
 
         return {
             "pairs": sparse.csr_array((ones, places), shape),
-            "by pair": {name: sparse.csr_array((each, places), shape) for name, each in by_pair.items()},
+            "propensities": tuple(sparse.csr_array((chances**power, places), shape) for power in (1, 2)),
             "reaching": np.bincount(steps.index[early], minlength=ages).astype(float),
             "leaving": np.bincount(steps.index[early & cut_off(steps)], minlength=ages).astype(float),
             "longest": [int(steps.index.max(initial=0)) + 1],
@@ -154,3 +136,31 @@ class Survey:
             "passing": extremes(steps.reward[~steps.terminated]),
             "final": extremes(steps.reward[steps.terminated]),
         }
+
+
+class Surprises:
+    """By how many standard deviations a reward exceeds the usual one at its step, for its label and action.
+
+    Args:
+        steps: Those that show what is usual.
+    """
+
+    def __init__(self, steps: Steps, survey: Survey) -> None:
+        self._actions, self._mean = survey.pairs.shape[1] - 1, survey.mean_reward
+        excess, ages = steps.reward - self._mean, np.minimum(steps.index, LONGEST_WHOLE_EPISODE)
+        self._by_step = np.bincount(ages, excess) / (np.bincount(ages) + _ROWS_OF_PRIOR)
+        excess -= self._by_step[ages]
+        # Weighted, so that what an action usually earns doesn't depend on who was given it.
+        weights = np.ones(len(steps)) if steps.propensity is None else 1 / steps.propensity
+        places, shape = pair_codes(steps, self._actions), survey.pairs.shape
+        terms = np.ones(len(steps)), weights * excess, weights
+        counts, sums, totals = (sparse.csr_array((each, places), shape) for each in terms)
+        counts.data = sums.data / totals.data * counts.data / (counts.data + _ROWS_OF_PRIOR)
+        self._by_pair: Any = counts
+        self._spread = float(excess.std()) or 1.0
+
+    def __call__(self, steps: Steps) -> Floats:
+        usual = (
+            self._mean + self._by_step.take(steps.index, mode="clip") + self._by_pair[pair_codes(steps, self._actions)]
+        )
+        return np.asarray((steps.reward - usual) / self._spread)
