@@ -142,3 +142,15 @@ def test_lstd_and_its_adjoint_on_dense_and_sparse_features_together(labels):
     weights, adjoint = factors.solve(now.total(rewards)), factors.adjoint(query)
     assert_allclose(a @ weights + weights, plain[:n].T @ rewards, atol=1e-6)
     assert_allclose(a.T @ adjoint + adjoint, query, atol=1e-6)
+
+
+def test_off_policy_the_simpler_fit_does_not_win_by_setting_the_target():
+    """The log follows the policy a third of the time, so most of a held-out return has to be filled in."""
+    rng, n = np.random.default_rng(0), 12_000
+    x = rng.normal(size=n // 20).repeat(20)
+    frame = pd.DataFrame(
+        {"episode": np.arange(n) // 20, "x": x, "action": rng.integers(3, size=n), "propensity": 1 / 3}
+    )
+    log = td.read_log(frame.assign(reward=(np.abs(x) < 0.7) * frame.action), features="x", ends="truncated")
+    model = td.fit(log, discount=0.8, policy=pd.DataFrame({"action": [1]})).model
+    assert_allclose(model.predict(pd.DataFrame({"x": [-1.3, 0, 1.3]})), [0, 5, 0], atol=1)

@@ -13,7 +13,7 @@ class Judge:
     """Scores on these parts, or else on all the sample's.
 
     A return follows the logged rewards as far as the log follows the policy, with its ratios clipped at 1. The rest is
-    filled in by the `reference`, so a wild candidate can't set its own target.
+    filled in by the `reference`.
     """
 
     def __init__(self, folds: Folds, ratios: Ratios, reference: Values, parts: Sequence[Part] = ()) -> None:
@@ -21,7 +21,7 @@ class Judge:
         self._weights = np.concatenate([ratios(part) for part in self._parts])
         self._cluster = np.concatenate([part.cluster for part in self._parts])
         returns = (part.returns(np.clip(reference(part), *self._limits), ratios(part), 1.0) for part in self._parts)
-        self._returns = np.concatenate(list(returns))
+        self.returns = np.concatenate(list(returns))
 
     def losses(self, values: Values) -> Floats:
         """Each cluster's part of the mean squared error."""
@@ -30,17 +30,23 @@ class Judge:
 
     def errors(self, values: Values) -> tuple[float, float]:
         """Their root mean squared error, and the best constant's."""
-        constant = self._weights @ self._returns / (self._weights.sum() or 1)
+        constant = self._weights @ self.returns / (self._weights.sum() or 1)
         return float(self.losses(values).sum() ** 0.5), float(self._by_cluster(constant).sum() ** 0.5)
-
-    def advantage(self, challenger: Values, holder: Values, standard_errors: float) -> float:
-        """By how much the challenger's loss is the lower, less so many standard errors."""
-        gains = self.losses(holder) - self.losses(challenger)
-        margin = gains.sum() - standard_errors * gains.std() * len(gains) ** 0.5
-        # Where both fit exactly, rounding is no advantage.
-        return float(margin - 1e-18 * np.mean(self._returns**2)) if np.isfinite(margin) else -np.inf
 
     def _by_cluster(self, predictions: Floats | float) -> Floats:
         with np.errstate(over="ignore", invalid="ignore"):
-            squares = self._weights * (predictions - self._returns) ** 2
+            squares = self._weights * (predictions - self.returns) ** 2
         return sums_by(self._cluster, squares, self._clusters) / (self._weights.sum() or 1)
+
+
+def advantage(
+    folds: Folds, ratios: Ratios, challenger: Values, holder: Values, parts: Sequence[Part] = ()
+) -> tuple[float, float]:
+    """By how much the challenger's loss is the lower, and the standard error of that.
+
+    Returns are completed by the mean of the two. Either alone would draw them toward itself, and so always win.
+    """
+    judge = Judge(folds, ratios, lambda part: (challenger(part) + holder(part)) / 2, parts)
+    gains = judge.losses(holder) - judge.losses(challenger)
+    rounding = 1e-18 * np.mean(judge.returns**2)  # Where both fit exactly, it is no advantage.
+    return float(gains.sum() - rounding), float(gains.std() * len(gains) ** 0.5)

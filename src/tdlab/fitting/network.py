@@ -15,9 +15,8 @@ import numpy as np
 from tdlab import checks, nn
 from tdlab.arrays import Floats, as_dense
 from tdlab.errors import InputError
-from tdlab.fitting.critic import Values
 from tdlab.fitting.folds import Part
-from tdlab.fitting.held_out import Judge
+from tdlab.fitting.held_out import Judge, advantage
 from tdlab.fitting.model import ValueModel
 from tdlab.fitting.problem import Problem
 from tdlab.learners import LSTD
@@ -119,7 +118,7 @@ class NetworkFit:
         return replace(linear, intercept=linear.intercept + self._unit * float(last_bias[0]), network=layers)
 
     def errors(self, trained: Trained) -> tuple[float, float]:
-        return self._judge(trained.values).errors(trained.values)
+        return Judge(self._problem.folds, self._problem.ratios, trained.values, [self._judging]).errors(trained.values)
 
     def _features(self, part: Part) -> Floats:
         return self._problem.encoder.encode(part) @ self._basis
@@ -171,13 +170,9 @@ class NetworkFit:
         rewards = data.rewards + data.continuation * ahead * left_over
         return Transitions(**data.arrays() | {"rewards": rewards, "discount": data.discount * (1 - ahead)})
 
-    def _judge(self, reference: Values) -> Judge:
-        return Judge(self._problem.folds, self._problem.ratios, reference, [self._judging])
-
     def _beats(self, challenger: Trained, holder: Trained) -> bool:
-        """Returns are completed by the mean of the two, which favours neither."""
-        judge = self._judge(lambda _: (challenger.held_out + holder.held_out) / 2)
-        return judge.advantage(challenger.values, holder.values, 0.0) > 0
+        problem = self._problem
+        return advantage(problem.folds, problem.ratios, challenger.values, holder.values, [self._judging])[0] > 0
 
 
 def _new_module(inputs: int) -> torch.nn.Module:

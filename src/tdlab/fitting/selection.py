@@ -13,7 +13,7 @@ from tdlab.fitting.blocks import Block
 from tdlab.fitting.critic import Critic, Ratios, Values, moments_of, trees_for_residuals
 from tdlab.fitting.encoder import Encoder, clocks
 from tdlab.fitting.folds import Folds, Part
-from tdlab.fitting.held_out import Judge
+from tdlab.fitting.held_out import Judge, advantage
 from tdlab.fitting.trees import THOROUGH, Booster
 from tdlab.solvers.fixed_point import NEGLIGIBLE_RIDGE
 from tdlab.solvers.moments import Moments
@@ -120,10 +120,7 @@ class Selection:
     def _best(self, holder: Candidate, challengers: Iterable[Candidate], standard_errors: float) -> Candidate:
         if holder.critic is None:
             return holder
-        judge = Judge(self._folds, self._ratios, holder.values)
-        clear = [
-            each
-            for each in challengers
-            if each.critic and judge.advantage(each.values, holder.values, standard_errors) > 0
-        ]
-        return min(clear, key=lambda each: judge.losses(each.values).sum(), default=holder)
+        fitted = (each for each in challengers if each.critic)
+        margins = [(advantage(self._folds, self._ratios, each.values, holder.values), each) for each in fitted]
+        clear = [(margin, each) for (margin, error), each in margins if margin > standard_errors * error]
+        return max(clear, key=lambda pair: pair[0], default=(0, holder))[1]
