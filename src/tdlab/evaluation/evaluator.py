@@ -99,18 +99,19 @@ class Evaluator:
         advantages = Advantages(folds, target, actions, gains[None, self._fullest].td_errors)
         progress(0.7)
 
+        ends = {POOLED, self._fullest}
+
         def scores(part: Part) -> tuple[Any, ...]:
             control, own = advantages.control(part), ratios(part)
             return (
                 by_cluster(folds, part, np.zeros(len(part)), 1.0),
                 {key: gain.scores(part, own, control) for key, gain in gains.items()},
-                exposure_sums(folds, target, part, own, gains[None, POOLED].nuisances(part)),
-                exposure_sums(folds, target, part, own, gains[None, self._fullest].nuisances(part)),
+                {time: exposure_sums(folds, target, part, own, gains[None, time].nuisances(part)) for time in ends},
                 classical.scores(part),
                 Masses.sums(folds, part, own),
             )
 
-        episodes, totals, pooled_exposure, timed_exposure, others, weights = folds.total(scores)
+        episodes, totals, exposures, others, weights = folds.total(scores)
         folds.forget()
         masses = Masses.of(weights, episodes)
         ladders = {
@@ -126,7 +127,7 @@ class Evaluator:
             logged=ladder.logged,
             tails=ladder.tails,
             exposure=Exposure.of(
-                folds, target, pooled_exposure if setting.time == POOLED else timed_exposure, episodes
+                folds, target, exposures[POOLED if setting.time == POOLED else self._fullest], episodes
             ),
             estimates=estimates,
             ratio_diagnostics=diagnostics,

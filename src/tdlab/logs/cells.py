@@ -171,10 +171,8 @@ class Cells:
 
     def _spelled_time(self, at: int, order_only: bool) -> tuple[str, bool]:
         text = self._text(at)
-        sample = (
-            f"SELECT {text}, {self._parsed(at)} FROM ({self._source.query}) WHERE lower({text}) NOT IN {_NO_NUMBER}"
-        )
-        sample += " LIMIT 1"
+        filled = f"FROM ({self._source.query}) WHERE lower({text}) NOT IN {_NO_NUMBER}"
+        sample = f"SELECT {text}, {self._parsed(at)} {filled} LIMIT 1"
         first, number = next(iter(self._database.run(sample)), ("", 0))
         if number is not None or not first:
             # Nanoseconds since 1970 have more digits than a float holds.
