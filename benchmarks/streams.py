@@ -13,8 +13,8 @@ from scipy.signal import lfilter
 from timing import best_times, print_table
 
 import tdlab as td
-from tdlab.logs.table import read_table
 from tdlab.streams import realised_returns
+from tdlab.tables.table import read_table
 
 HORIZONS = [4, 16, 64]
 # Each file, how many columns of time come first, and the seconds between its rows.

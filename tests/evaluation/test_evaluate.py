@@ -175,7 +175,7 @@ def test_one_long_episode_is_sampled_by_blocks():
 def test_batches_that_split_an_episode_change_nothing(monkeypatch):
     frame = simulate(60, 0)
     whole = td.evaluate(frame, policy=policy_frame(TARGET), discount=0.9)
-    monkeypatch.setattr("tdlab.logs.limits.batch_rows", lambda width: 3)
+    monkeypatch.setattr("tdlab.tables.limits.batch_rows", lambda width: 3)
     log = td.read_log(frame)
     assert not all(steps.terminated[-1] for steps in log.batches())
     split = td.evaluate(log, policy=policy_frame(TARGET), discount=0.9)

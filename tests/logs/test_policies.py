@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 from tdlab.errors import InputError
-from tdlab.logs import limits, policy_functions, read_log, read_policy
+from tdlab.logs import policy_functions, read_log, read_policy
+from tdlab.tables import limits
 
 LOG = """episode,state,x,z,action,reward,terminated,p_0,p_2,q2,site
 1,5,0.1,0,0,1,0,0.9,0.1,1,north

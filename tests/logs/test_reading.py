@@ -4,7 +4,8 @@ import polars as pl
 import pytest
 
 from tdlab.errors import InputError
-from tdlab.logs import limits, read_log, read_policy, read_table, steps
+from tdlab.logs import read_log, read_policy, steps
+from tdlab.tables import limits, read_table
 
 HEAD = "episode,t,state,action,reward,propensity,terminated\n"
 LOG = HEAD + "1,1,B,y,4,0.5,true\n2,0,B,x,0.5,0.5,false\n1,0,A,x,1,0.5,false\n2,1,A,y,2,0.5,false\n"

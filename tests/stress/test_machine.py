@@ -91,7 +91,8 @@ def test_the_longest_file_name_can_be_written(tmp_path):
 def test_ctrl_c_in_a_query_ends_the_command_quietly(python, log, tmp_path):
     script = f"""
         {HEARS_CTRL_C}
-        from tdlab.logs import database, log
+        from tdlab.logs import log
+        from tdlab.tables import database
         def endless(*_):
             reader = database.Database("log")
             threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()

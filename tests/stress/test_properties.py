@@ -16,7 +16,7 @@ from scipy import sparse
 
 import tdlab as td
 from tdlab import transitions
-from tdlab.logs import limits
+from tdlab.tables import limits
 
 LEARNERS = {
     "td": partial(td.TD, trace_decay=0.8),

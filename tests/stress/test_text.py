@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import tdlab as td
 from tdlab.cli import main
-from tdlab.logs import read_table
+from tdlab.tables import read_table
 
 NAMES = [
     "=1+1'); DROP TABLE kept; --",

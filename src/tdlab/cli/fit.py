@@ -99,14 +99,14 @@ def predict(model: Path, table: str, /, *, out: Path | None = None, spelling: Ta
     """
     import numpy as np
 
-    from tdlab import fitting, loading, logs
+    from tdlab import fitting, loading, tables
 
     if out is not None:
         require_writable(out, inputs=(model,))
     values_of = loading.load(model)
     if not isinstance(values_of, fitting.ValueModel):
         raise InputError(f"{model} was saved from Python, with no column names. Make a model with tdlab fit.")
-    rows = logs.read_table(table, **spelling.keywords())
+    rows = tables.read_table(table, **spelling.keywords())
     values = values_of.predict(rows)
     rows.write_with("value", values, out)
     if out is not None:

@@ -69,7 +69,7 @@ def sweep(
         json: Print one JSON object, with every setting, in place of the report.
     """
     from tdlab import sweeps
-    from tdlab.logs.writing import table_format
+    from tdlab.tables.writing import table_format
 
     if out is not None:
         table_format(out)

@@ -18,7 +18,8 @@ from tdlab.fitting.blocks import Blanks, Mapped
 from tdlab.fitting.encoder import Encoder, centred, labels
 from tdlab.fitting.folds import FEATURES, STEP
 from tdlab.fitting.survey import Interval
-from tdlab.logs import Log, Table, read_table
+from tdlab.logs import Log
+from tdlab.tables import Table, read_table
 
 _LAYERS = ("first", "first_bias", "second", "second_bias", "last")
 

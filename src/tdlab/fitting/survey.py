@@ -9,7 +9,7 @@ from scipy import sparse
 from tdlab.arrays import Flags, Floats, Integers, Sparse, sums_by
 from tdlab.errors import InputError
 from tdlab.logs import Log, Steps
-from tdlab.logs.limits import LONGEST_WHOLE_EPISODE
+from tdlab.tables.limits import LONGEST_WHOLE_EPISODE
 
 Interval: TypeAlias = tuple[float, float]
 _ROWS_OF_PRIOR = 10

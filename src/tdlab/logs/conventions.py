@@ -1,9 +1,9 @@
 """The names that RLlib, Minari, d3rlpy and D4RL give a log's columns."""
 
 from tdlab.errors import InputError
-from tdlab.logs import limits
-from tdlab.logs.nesting import is_nested
-from tdlab.logs.table import Table
+from tdlab.tables import limits
+from tdlab.tables.nesting import is_nested
+from tdlab.tables.table import Table
 
 _NAMES = {
     "episode": ("eps_id",),

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from tdlab.arrays import Flags, Floats, Integers
 from tdlab.errors import InputError
-from tdlab.logs import limits
-from tdlab.logs.database import Columns
 from tdlab.logs.ordering import OrderedRows
 from tdlab.logs.roles import Roles
 from tdlab.logs.steps import Steps
-from tdlab.logs.table import Table
+from tdlab.tables import limits
+from tdlab.tables.database import Columns
+from tdlab.tables.table import Table
 
 ONLY_SUCCESSOR = "last row of an episode, which only serves as a successor"
 BEFORE_GAP = "the step after it is missing"

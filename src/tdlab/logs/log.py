@@ -9,13 +9,13 @@ import numpy as np
 
 from tdlab.arrays import Floats, Integers, added
 from tdlab.errors import InputError
-from tdlab.logs import limits
 from tdlab.logs.conventions import require_time_limits
 from tdlab.logs.linking import Linker
 from tdlab.logs.ordering import OrderedRows
 from tdlab.logs.roles import Roles, find_roles
 from tdlab.logs.steps import Spool, Steps
-from tdlab.logs.table import Names, read_table
+from tdlab.tables import limits
+from tdlab.tables.table import Names, read_table
 
 _Sums = TypeVar("_Sums")
 

@@ -2,12 +2,12 @@
 
 import itertools
 
-from tdlab.logs import limits
-from tdlab.logs.cells import label_order
 from tdlab.logs.conventions import LOGARITHM
-from tdlab.logs.database import Columns
 from tdlab.logs.roles import Roles
-from tdlab.logs.table import Table, stacked
+from tdlab.tables import limits
+from tdlab.tables.cells import label_order
+from tdlab.tables.database import Columns
+from tdlab.tables.table import Table, stacked
 
 _LABELS = {"state": "states", "next_state": "states", "action": "actions", "cluster": "clusters"}
 _FLAGS = ("terminated", "truncated", "available")
@@ -64,7 +64,8 @@ class OrderedRows:
             elif role == "episode":
                 expressions[role] = cells.key(columns)
             elif role == "time":
-                expressions[role], self.numeric_time = cells.time(columns[0])
+                time = cells.time(columns[0])
+                expressions[role], self.numeric_time = time.sql, time.per_second is None
             elif role == "propensity" and self._table.columns[columns[0]] == LOGARITHM:
                 expressions[role] = f"exp({cells.number(columns[0])})"
             else:

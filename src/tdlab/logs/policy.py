@@ -7,10 +7,10 @@ import numpy as np
 
 from tdlab.arrays import Floats, Integers, Matrix, Sparse, as_dense
 from tdlab.errors import InputError
-from tdlab.logs import limits
 from tdlab.logs.log import Log
 from tdlab.logs.steps import Steps
-from tdlab.logs.table import listing
+from tdlab.tables import limits
+from tdlab.tables.table import listing
 
 _MOST_ROUNDING = 0.05
 

@@ -12,12 +12,12 @@ from scipy import sparse
 from tdlab import checks
 from tdlab.arrays import Floats
 from tdlab.errors import InputError
-from tdlab.logs import limits
-from tdlab.logs.cells import split_label
 from tdlab.logs.log import Log
 from tdlab.logs.policy import Policy, RowPolicy, line_up_actions, normalised
 from tdlab.logs.steps import Steps
-from tdlab.logs.table import listing
+from tdlab.tables import limits
+from tdlab.tables.cells import split_label
+from tdlab.tables.table import listing
 
 _BYTES_REMEMBERED = 256 << 20
 

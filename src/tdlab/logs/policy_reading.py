@@ -9,7 +9,7 @@ from tdlab.logs.policy import Policy, RowPolicy, line_up_actions, normalised
 from tdlab.logs.policy_functions import function_policy
 from tdlab.logs.policy_tables import table_policy
 from tdlab.logs.steps import Steps
-from tdlab.logs.table import read_table
+from tdlab.tables.table import read_table
 
 
 def read_policy(source: Any, log: Log, **table_options: Any) -> Policy:

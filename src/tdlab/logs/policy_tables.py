@@ -9,10 +9,10 @@ from scipy import sparse
 
 from tdlab.arrays import Flags, Floats, Integers
 from tdlab.errors import InputError
-from tdlab.logs import limits
 from tdlab.logs.log import Log
 from tdlab.logs.policy import Policy, line_up_actions, rounding_allowance
-from tdlab.logs.table import Table, listing, stacked
+from tdlab.tables import limits
+from tdlab.tables.table import Table, listing, stacked
 
 
 def table_policy(table: Table, log: Log) -> Policy:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from tdlab import checks
 from tdlab.errors import InputError
-from tdlab.logs import limits
 from tdlab.logs.conventions import conventional_columns
-from tdlab.logs.table import Names, Table, listing
+from tdlab.tables import limits
+from tdlab.tables.table import Names, Table, listing
 
 _SEVERAL = ("episode", "cluster", "state", "next_state", "features")
 _ONLY_IF_NAMED = ("features", "cluster", "available")

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from tdlab.arrays import Flags, Floats, Integers
-from tdlab.logs.database import Columns, scratch_folder
+from tdlab.scratch import scratch_folder
+from tdlab.tables.database import Columns
 
 _BYTES_IN_MEMORY = 128 << 20
 

@@ -13,10 +13,10 @@ import numpy as np
 
 from tdlab.arrays import Floats
 from tdlab.errors import InputError
-from tdlab.logs.cells import NOT_A_TIME, not_a_number
-from tdlab.logs.rows import LiveRows, Rows, StoredRows, Texts
-from tdlab.logs.table import listing, read_table
-from tdlab.logs.texts import NumberReader, TimeReader
+from tdlab.tables.cells import NOT_A_TIME, not_a_number
+from tdlab.tables.rows import LiveRows, Rows, StoredRows, Texts
+from tdlab.tables.table import listing, read_table
+from tdlab.tables.texts import NumberReader, TimeReader
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 _UNIT_WORDS = {"sec": "s", "seconds": "s", "millis": "ms", "minutes": "min", "hours": "h", "days": "d"}

@@ -15,8 +15,8 @@ import orjson
 from tdlab.arrays import Floats
 from tdlab.errors import InputError
 from tdlab.files import replacing
-from tdlab.logs.rows import Texts
-from tdlab.logs.writing import SEPARATORS, as_text
+from tdlab.tables.rows import Texts
+from tdlab.tables.writing import SEPARATORS, as_text
 
 _NEEDS_QUOTES = re.compile('[,\t"\r\n]')
 _BLOCK_BYTES = 1 << 20

@@ -15,10 +15,10 @@ import numpy as np
 
 from tdlab.arrays import Floats
 from tdlab.errors import InputError
-from tdlab.logs.table import listing
 from tdlab.streams import output
 from tdlab.streams.feeds import Batch, Feed
 from tdlab.streams.stream import Stream
+from tdlab.tables.table import listing
 
 _PREDICTIONS_PER_STEP = 250_000
 _START_AGAIN = "Give the same input and flags as then, or remove the checkpoint to start again."

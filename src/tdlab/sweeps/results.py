@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from tdlab.arrays import Floats
 from tdlab.errors import InputError, optional
 from tdlab.files import PathLike, replacing
-from tdlab.logs.database import Database
-from tdlab.logs.writing import SEPARATORS, as_text, table_format
+from tdlab.tables.database import Database
+from tdlab.tables.writing import SEPARATORS, as_text, table_format
 
 SCORES = ("mean_error", "standard_error", "final_error", "final_standard_error", "diverged")
 

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tdlab.errors import InputError, optional
-from tdlab.logs import limits
-from tdlab.logs.database import Columns
+from tdlab.tables import limits
+from tdlab.tables.database import Columns
 
 # An observation may be a dictionary or tuple of arrays, so a column is named by its path.
 Chunk: TypeAlias = dict[tuple[str, ...], Any]

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from tdlab.arrays import Flags, Floats
-from tdlab.logs.cells import Cells
-from tdlab.logs.database import Database
-from tdlab.logs.rows import Texts
-from tdlab.logs.sources import Source
+from tdlab.tables.cells import Cells
+from tdlab.tables.database import Database
+from tdlab.tables.rows import Texts
+from tdlab.tables.sources import Source
 
 _QUERY = "SELECT unnest(string_split(getvariable('texts'), chr(31))) AS c0"
 
@@ -67,8 +67,9 @@ class TimeReader:
         self._database = database
         _hold(database, survey)
         cells = Cells(database, Source(_QUERY, [name], ["VARCHAR"]), decimal, (), time_format)
-        time, self.numeric = cells.try_time(0)
-        self._query = f"SELECT ({time})::DOUBLE / {1 if self.numeric else 1e6} AS time FROM ({_QUERY})"
+        time = cells.try_time(0)
+        self.numeric = time.per_second is None
+        self._query = f"SELECT ({time.sql})::DOUBLE / {time.per_second or 1} AS time FROM ({_QUERY})"
 
     def read(self, texts: Texts) -> Floats:
         """NaN stands for a cell that is no time."""

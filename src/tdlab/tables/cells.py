@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from tdlab.errors import InputError
-from tdlab.logs.database import Database, refuse
-from tdlab.logs.sources import Source
+from tdlab.tables.database import Database, refuse
+from tdlab.tables.sources import Source
 
 _NO_NUMBER = "('', 'na', 'n/a', '#n/a', '<na>', 'nan', 'null', 'none')"
 _DATES = ["%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%d/%b/%Y", "%b/%d/%Y", "%d/%B/%Y", "%B/%d/%Y"]
@@ -21,6 +21,19 @@ _ROWS_TO_TELL_KIND = 2048
 Kind: TypeAlias = Literal["number", "date", "text"]
 
 NOT_A_TIME = "is not a time like the others. Use numbers or dates (2024-03-31), or --time-format."
+
+
+class Time(NamedTuple):
+    """A column as a number that orders the rows.
+
+    Attributes:
+        per_second: If it holds dates, which count from 1970, how much a second adds.
+        ambiguous: Whether they could be day first or month first, in the same order either way.
+    """
+
+    sql: str
+    per_second: int | None
+    ambiguous: bool = False
 
 
 def not_a_number(decimal: str) -> str:
@@ -125,8 +138,8 @@ class Cells:
         """Text as a label, and a date as the days since 1970."""
         if kind != "date":
             return self.label([at]) if kind == "text" else self.number(at, " If it holds labels, name it with --state.")
-        per_day = 86_400e9 if self._source.types[at] == "TIMESTAMP_NS" else 86_400e6
-        days = f"coalesce({self.try_time(at)[0]} / {per_day}, {self._refuse(at, NOT_A_TIME)})"
+        time = self.try_time(at)
+        days = f"coalesce({time.sql} / {86_400.0 * (time.per_second or 1)}, {self._refuse(at, NOT_A_TIME)})"
         return self._unless_missing(at, f"if(coalesce(lower({self._text(at)}), '') IN {_NO_NUMBER}, NULL, {days})")
 
     def try_number(self, at: int) -> str:
@@ -148,13 +161,12 @@ class Cells:
         problem = self._refuse(at, "is not a flag. Write true or false, yes or no, or 1 or 0.")
         return f"coalesce(try_cast({label} AS BOOLEAN), if({label} IS NULL, false, {problem}))"
 
-    def time(self, at: int) -> tuple[str, bool]:
-        """A number that orders the rows, and whether the column holds numbers rather than dates."""
-        time, counts = self.try_time(at, order_only=True)
-        return f"if(isfinite({time}), {time}, {self._refuse(at, NOT_A_TIME)})", counts
+    def time(self, at: int) -> Time:
+        time = self.try_time(at, order_only=True)
+        return time._replace(sql=f"if(isfinite({time.sql}), {time.sql}, {self._refuse(at, NOT_A_TIME)})")
 
-    def try_time(self, at: int, order_only: bool = False) -> tuple[str, bool]:
-        """As `time`, but NULL where the cell is none. Dates are microseconds unless their type is finer."""
+    def try_time(self, at: int, order_only: bool = False) -> Time:
+        """As `time`, but NULL where the cell is none."""
         kind, text = self._source.types[at], self._text(at)
         counts = self.is_number(at)
         if counts:
@@ -167,7 +179,7 @@ class Cells:
                 time = f"coalesce({_dated(text, date)}, {time})"
         else:
             time, counts = self._spelled_time(at, order_only)
-        return time, counts
+        return Time(time, None if counts else 10**9 if kind == "TIMESTAMP_NS" else 10**6)
 
     def _spelled_time(self, at: int, order_only: bool) -> tuple[str, bool]:
         text = self._text(at)

@@ -15,10 +15,10 @@ from typing import IO, Any
 import numpy as np
 
 from tdlab.errors import InputError
-from tdlab.logs import limits
-from tdlab.logs.database import NOT_UTF8, Database, refuse
-from tdlab.logs.datasets import Chunk, find_dataset, joined
-from tdlab.logs.dialect import SAMPLE_LINES, SPACED_CELL, Dialect, find_dialect
+from tdlab.tables import limits
+from tdlab.tables.database import NOT_UTF8, Database, refuse
+from tdlab.tables.datasets import Chunk, find_dataset, joined
+from tdlab.tables.dialect import SAMPLE_LINES, SPACED_CELL, Dialect, find_dialect
 
 _PARQUET = {".parquet", ".pq", ".parq"}
 _JSON = {".jsonl", ".ndjson", ".json"}

@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 from tdlab import checks
 from tdlab.errors import InputError
 from tdlab.files import PathLike, replacing
-from tdlab.logs.database import Database
-from tdlab.logs.sources import Source
+from tdlab.tables.database import Database
+from tdlab.tables.sources import Source
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = r"^(\s*[-=+@]|[\t\r])"

@@ -14,12 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tdlab.errors import InputError
-from tdlab.logs import limits
-from tdlab.logs.cells import Cells
-from tdlab.logs.database import NOT_UTF8, Database
-from tdlab.logs.dialect import SAMPLE_LINES, check_decimal, find_decimal, find_dialect, shows_data, split_rows
-from tdlab.logs.sources import Source
-from tdlab.logs.table import Table
+from tdlab.tables import limits
+from tdlab.tables.cells import Cells
+from tdlab.tables.database import NOT_UTF8, Database
+from tdlab.tables.dialect import SAMPLE_LINES, check_decimal, find_decimal, find_dialect, shows_data, split_rows
+from tdlab.tables.sources import Source
+from tdlab.tables.table import Table
 
 Texts: TypeAlias = NDArray[np.object_]
 

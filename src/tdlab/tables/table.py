@@ -11,13 +11,13 @@ from numpy.typing import ArrayLike, NDArray
 from tdlab.arrays import Floats
 from tdlab.errors import InputError
 from tdlab.files import PathLike
-from tdlab.logs import limits
-from tdlab.logs.cells import Cells
-from tdlab.logs.database import Columns, Database
-from tdlab.logs.dialect import check_decimal
-from tdlab.logs.nesting import opened_out
-from tdlab.logs.sources import Source, open_source, source_name
-from tdlab.logs.writing import write_with_column
+from tdlab.tables import limits
+from tdlab.tables.cells import Cells
+from tdlab.tables.database import Columns, Database
+from tdlab.tables.dialect import check_decimal
+from tdlab.tables.nesting import opened_out
+from tdlab.tables.sources import Source, open_source, source_name
+from tdlab.tables.writing import write_with_column
 
 Names: TypeAlias = str | Sequence[str]
 
@@ -121,11 +121,16 @@ class Table:
         return list(dict.fromkeys(at for name in names for at in self._matching(str(name))))
 
     def batches(
-        self, labels: Names = (), numbers: Names = (), levels: Mapping[str, Sequence[str]] | None = None
+        self,
+        labels: Names = (),
+        numbers: Names = (),
+        levels: Mapping[str, Sequence[str]] | None = None,
+        time: Names = (),
     ) -> Iterator[tuple[NDArray[np.object_], Floats]]:
         """Yield, in the table's order, each row's label (None if blank) and its numbers (NaN if missing).
 
-        The number of a column that has `levels` is the place of its text among them, or -1.
+        The number of a column that has `levels` is the place of its text among them, or -1. Then comes the `time`,
+        in seconds if it is a date.
         """
         parts, numeric = self.select(labels), self.select(numbers)
         places = {
@@ -137,6 +142,9 @@ class Table:
             f"x{k}": self.cells.feature(at, "text" if at in places else kinds.get(at, "number"))
             for k, at in enumerate(numeric)
         }
+        for at in self.select(time):
+            moment = self.cells.try_time(at)
+            expressions[f"x{len(expressions)}"] = f"({moment.sql})::DOUBLE / {moment.per_second or 1}"
         staged, rows = self.stage({"label": self.cells.label(parts) or "NULL::VARCHAR", **expressions})
         size = limits.batch_rows(len(numeric) + 8)
         for start in range(0, rows, size):
@@ -144,7 +152,7 @@ class Table:
             for at, codes in places.items():
                 texts = columns[name := f"x{numeric.index(at)}"]
                 columns[name] = np.array([np.nan if text is None else codes.get(text, -1) for text in texts], float)
-            yield columns["label"], stacked(columns, "x", len(numeric), len(columns["row"]))
+            yield columns["label"], stacked(columns, "x", len(expressions), len(columns["row"]))
         self.database.run(f"DROP TABLE {staged}")
 
     def write_with(self, name: str, values: ArrayLike, path: PathLike | None = None) -> None:

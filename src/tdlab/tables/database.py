@@ -2,11 +2,7 @@
 
 import os
 import re
-import shutil
-import tempfile
-import weakref
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 import duckdb
@@ -15,24 +11,12 @@ from numpy.typing import NDArray
 
 from tdlab.errors import NO_ROOM, InputError
 from tdlab.guards import cancelling
+from tdlab.scratch import scratch_folder, when_done_with
 
 Columns: TypeAlias = dict[str, NDArray[Any]]
 _Result = TypeVar("_Result")
 
 NOT_UTF8 = "is not UTF-8 text. Save it as UTF-8, or name its encoding, such as --encoding cp1252 or utf-16."
-
-
-def scratch_folder(owner: object) -> Path:
-    """A temporary folder that lasts as long as `owner`."""
-    folder = tempfile.mkdtemp(prefix="tdlab-")
-    _when_done_with(owner, lambda: shutil.rmtree(folder, ignore_errors=True))
-    return Path(folder)
-
-
-def _when_done_with(owner: object, tidy: Callable[[], None]) -> None:
-    """A forked worker must leave alone what its parent still uses."""
-    maker = os.getpid()
-    weakref.finalize(owner, lambda: tidy() if os.getpid() == maker else None)
 
 
 def refuse(row: str, column: str, problem: str) -> str:
@@ -59,7 +43,7 @@ class Database:
                 "threads": min(4, os.cpu_count() or 1),
             }
         )
-        _when_done_with(self, self.connection.close)
+        when_done_with(self, self.connection.close)
         self.run("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
 
     def bind(self, value: object) -> str:

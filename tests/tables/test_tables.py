@@ -7,7 +7,8 @@ import pytest
 
 import tdlab as td
 from tdlab.errors import InputError
-from tdlab.logs import limits, read_log, read_policy, read_table
+from tdlab.logs import read_log, read_policy
+from tdlab.tables import limits, read_table
 
 FRAME = pl.DataFrame(
     {

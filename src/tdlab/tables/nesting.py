@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from tdlab.logs import limits
-from tdlab.logs.database import Database, refuse
-from tdlab.logs.sources import Source
+from tdlab.tables import limits
+from tdlab.tables.database import Database, refuse
+from tdlab.tables.sources import Source
 
 
 def is_nested(kind: str) -> bool:

@@ -12,7 +12,8 @@ import pyarrow.dataset
 import pytest
 
 from tdlab.errors import InputError
-from tdlab.logs import limits, read_log, read_table
+from tdlab.logs import read_log
+from tdlab.tables import limits, read_table
 
 OBSERVATIONS = np.array([[0, 1, 2], [3, 4, 5]])
 ROWS = {
