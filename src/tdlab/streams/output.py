@@ -1,7 +1,6 @@
 """Where a stream's predictions go, one line for each row of input."""
 
 import os
-import re
 import secrets
 import zlib
 from collections.abc import Iterator, Sequence
@@ -16,9 +15,9 @@ from tdlab.arrays import Floats
 from tdlab.errors import InputError
 from tdlab.files import replacing
 from tdlab.tables.rows import Texts
-from tdlab.tables.writing import SEPARATORS, as_text
+from tdlab.tables.writing import SEPARATORS, text_cell, text_line
+from tdlab.text import plain
 
-_NEEDS_QUOTES = re.compile('[,\t"\r\n]')
 _BLOCK_BYTES = 1 << 20
 
 
@@ -38,11 +37,11 @@ class Writer:
     """
 
     def __init__(self, file: BinaryIO, separator: str = ",", size: int = 0, checksum: int = 0) -> None:
-        self._file, self._separator = file, separator
+        self._file, self._separator, self._terminal = file, separator, file.isatty()
         self.size, self.checksum = size, checksum
 
     def write_header(self, names: Sequence[str]) -> None:
-        self._put(f"{self._separator.join(map(_cell, names))}\n".encode())
+        self._put(text_line(names, self._separator).encode())
 
     def write(self, stamps: Texts, numbers: Floats) -> None:
         # A JSON array of arrays is nearly CSV, and orjson spells floats twenty times as fast as Python does.
@@ -56,7 +55,8 @@ class Writer:
             lines = [line.replace(b",", self._separator.encode()) for line in lines]
         for column in stamps.T[::-1]:
             lines = [
-                f"{_cell(stamp)}{self._separator}".encode() + line for stamp, line in zip(column, lines, strict=True)
+                f"{text_cell(stamp)}{self._separator}".encode() + line
+                for stamp, line in zip(column, lines, strict=True)
             ]
         self._put(b"\n".join([*lines, b""]))
 
@@ -64,15 +64,10 @@ class Writer:
         os.fsync(self._file.fileno())
 
     def _put(self, data: bytes) -> None:
-        self._file.write(data)
+        self._file.write(plain(data.decode()).encode() if self._terminal else data)
         self._file.flush()
         self.size += len(data)
         self.checksum = zlib.crc32(data, self.checksum)
-
-
-def _cell(text: str) -> str:
-    text = as_text(text)
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """A sweep's table."""
 
-import csv
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
@@ -13,9 +12,9 @@ from numpy.typing import NDArray
 
 from tdlab.arrays import Floats
 from tdlab.errors import InputError, optional
-from tdlab.files import PathLike, replacing
+from tdlab.files import PathLike
 from tdlab.tables.database import Database
-from tdlab.tables.writing import SEPARATORS, as_text, table_format
+from tdlab.tables.writing import table_format, write
 
 SCORES = ("mean_error", "standard_error", "final_error", "final_standard_error", "diverged")
 
@@ -101,28 +100,21 @@ class Sweep:
 
     def save(self, path: PathLike) -> None:
         """Write the table as .csv, .tsv or .parquet. An existing file is replaced only by a whole one."""
-        suffix = table_format(path)
-        with replacing(path) as draft:
-            if suffix == ".parquet":
-                self._write_parquet(draft)
-                return
-            with draft.open("w", encoding="utf-8", newline="") as file:
-                writer = csv.writer(file, delimiter=SEPARATORS[suffix], lineterminator="\n")
-                writer.writerow(self.columns)
-                for row in self:
-                    writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in row.values())
-
-    def _write_parquet(self, file: Path) -> None:
+        # As text, a whole number keeps its spelling in a column that has blanks.
+        column = self._column if table_format(path) == ".parquet" else self._texts
         database = Database("the sweep's table")
-        database.connection.register("sweep", {name: self[name] for name in self.columns})
-        database.run("COPY sweep TO ? (FORMAT parquet, USE_TMP_FILE false)", str(file))
+        database.connection.register("sweep", {f"c{at}": column(name) for at, name in enumerate(self.columns)})
+        write(database, database.scanned("sweep", self.columns), path)
+
+    def _texts(self, name: str) -> NDArray[Any]:
+        return np.array([None if row[name] is None else str(row[name]) for row in self], dtype=object)
 
     def _column(self, name: str) -> NDArray[Any]:
         """Numbers, with NaN for what doesn't apply; or text, if any cell is text."""
         self._require_columns(name)
         cells = [row[name] for row in self]
         if any(isinstance(cell, str) for cell in cells):
-            return np.array([None if cell is None else str(cell) for cell in cells], dtype=object)
+            return self._texts(name)
         return np.array(cells, dtype=float if None in cells else None)
 
     def _take(self, rows: Sequence[int]) -> Self:

@@ -1,26 +1,39 @@
 """SQL that reads a column as labels, numbers, flags or times, and refuses a cell that is none."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
 from tdlab.errors import InputError
-from tdlab.tables.database import Database, refuse
-from tdlab.tables.sources import Source
+from tdlab.tables.database import Database, Source, refuse
 
 _NO_NUMBER = "('', 'na', 'n/a', '#n/a', '<na>', 'nan', 'null', 'none')"
 _DATES = ["%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%d/%b/%Y", "%b/%d/%Y", "%d/%B/%Y", "%B/%d/%Y"]
 _CLOCKS = ["", "/%H/%M", "/%H/%M/%S", "/%H/%M/%S/%f", "/%I/%M/%p", "/%I/%M/%S/%p"]
 _DATE_MARKS = "[-/.,: ]+"
 _MONTH = r"(\d\d?|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)"
-_DATE = rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|{_MONTH}[-/. ]{_MONTH}[-/., ]+(\d\d){{1,2}})([t ]\d\d?:.*)?"
+_YEAR_MONTH = r"(19|20)\d\d[-/](0?[1-9]|1[0-2])"
+_COMPACT_DATE = r"(19|20)\d{6}(\.0)?"
+_DAY = rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|{_MONTH}[-/. ]{_MONTH}[-/., ]+(\d\d){{1,2}})([t ]\d\d?:.*)?"
+_DATE = f"{_DAY}|{_YEAR_MONTH}"
+_ZONE = " ([A-Za-z]{2,5})$"
+# Hours ahead of UTC. BST and CST also name other zones, so abbreviations are compared only within one region.
+_REGIONS = [
+    {"": 0, "UTC": 0, "GMT": 0, "BST": 1, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3},
+    {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7},
+    {"AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13},
+]
 # With any currency, thousands marks or short unit. Such a cell is refused, which is better than taking it for a word.
 _MEASURE = r"[-+−$€£ ]*[.,]?\d[\d.,'' \x{a0}\x{202f}]*(e[-+]?\d+|[%$€£]|[a-z]{1,3})?|true|false"
 _ROWS_TO_TELL_KIND = 2048
 
 Kind: TypeAlias = Literal["number", "date", "text"]
 
-NOT_A_TIME = "is not a time like the others. Use numbers or dates (2024-03-31), or --time-format."
+NOT_A_TIME = (
+    "is not a time like the others. Use numbers or dates (2024-03-31, with any zone as +01:00), or --time-format."
+)
 
 
 class Time(NamedTuple):
@@ -82,7 +95,7 @@ class Cells:
         self._database = database
         self._source = source
         self._time_format = time_format
-        self._names = database.bind([name or f"column{at + 1}" for at, name in enumerate(source.names)])
+        self._names = database.bind(source.titles)
         self.decimal = decimal
         self._missing = ""
         if missing:
@@ -124,8 +137,7 @@ class Cells:
         for limit in (f"LIMIT {_ROWS_TO_TELL_KIND}", ""):
             if not (unknown := [at for at in columns if at not in found]):
                 break
-            cells = f"SELECT [{', '.join(f'c{at}::VARCHAR' for at in unknown)}] AS cells FROM ({self._source.query})"
-            each = f"SELECT unnest({unknown}) AS place, lower(trim(unnest(cells))) AS cell FROM ({cells} {limit})"
+            each = f"SELECT place, lower(trim(cell)) AS cell FROM ({self._source.melted(unknown, limit)})"
             marked = f"AND NOT list_contains(list_transform({self._missing}, lambda m: lower(m)), cell)"
             found |= self._database.run(
                 f"""SELECT place, CASE WHEN avg(regexp_full_match(cell, '{_DATE}')::INTEGER) >= 0.5 THEN 'date'
@@ -168,50 +180,71 @@ class Cells:
     def try_time(self, at: int, order_only: bool = False) -> Time:
         """As `time`, but NULL where the cell is none."""
         kind, text = self._source.types[at], self._text(at)
-        counts = self.is_number(at)
-        if counts:
-            time = f"c{at}::BIGINT" if self.is_integer(at) else f"c{at}::DOUBLE"
-        elif re.match("DATE|TIME|INTERVAL", kind):
-            time = f"epoch_ns(c{at})" if kind == "TIMESTAMP_NS" else f"epoch_us(c{at})"
-        elif self._time_format:
-            time = f"epoch_us(try_strptime({text}, {self._database.bind(self._time_format)}))"
-            if (date := re.sub(_DATE_MARKS, "/", self._time_format)) in _DATES:
-                time = f"coalesce({_dated(text, date)}, {time})"
-        else:
-            time, counts = self._spelled_time(at, order_only)
-        return Time(time, None if counts else 10**9 if kind == "TIMESTAMP_NS" else 10**6)
-
-    def _spelled_time(self, at: int, order_only: bool) -> tuple[str, bool]:
-        text = self._text(at)
+        if re.match("DATE|TIME|INTERVAL", kind):
+            return (
+                Time(f"epoch_ns(c{at}::TIMESTAMP_NS)", 10**9)
+                if re.match("TIMESTAMP.*_NS", kind)
+                else Time(f"epoch_us(c{at})", 10**6)
+            )
         filled = f"FROM ({self._source.query}) WHERE lower({text}) NOT IN {_NO_NUMBER}"
-        sample = f"SELECT {text}, {self._parsed(at)} {filled} LIMIT 1"
-        first, number = next(iter(self._database.run(sample)), ("", 0))
-        if number is not None or not first:
+        first, number = next(iter(self._database.run(f"SELECT {text}, {self._parsed(at)} {filled} LIMIT 1")), ("", 0))
+        if self._time_format and not self.is_number(at):
+            return Time(self._formatted(text, first, self._time_format), 10**6)
+        if re.fullmatch(_COMPACT_DATE, first):
+            day = f"if(regexp_full_match({text}, '{_COMPACT_DATE}'), try_strptime({text}[:8], '%Y%m%d'), NULL)"
+            if not self._database.run(f"SELECT 1 {filled} AND {day} IS NULL LIMIT 1"):
+                return Time(f"epoch_us({day})", 10**6)
+        if self.is_number(at):
+            return Time(f"c{at}::BIGINT" if self.is_integer(at) else f"c{at}::DOUBLE", None)
+        if number is not None:
             # Nanoseconds since 1970 have more digits than a float holds.
-            return (f"try_cast({text} AS BIGINT)" if re.fullmatch(r"\d{16,}", first or "") else self._parsed(at)), True
-        if re.match(r"\d{4}[-/]\d\d?[-/]\d\d?(?!.*[AP]M)", first, re.IGNORECASE):
-            return f"epoch_us(try_cast({text} AS TIMESTAMPTZ))", False
+            return Time(f"try_cast({text} AS BIGINT)" if re.fullmatch(r"\d{16,}", first) else self._parsed(at), None)
+        if re.match(r"\d{4}[-/]\d\d?[-/]\d\d?(?!.*[AP]M$)", first, re.IGNORECASE):
+            return Time(self._zoned(text, first, "epoch_us(try_cast({} AS TIMESTAMPTZ))".format), 10**6)
+        if re.fullmatch(_YEAR_MONTH, first):
+            return Time(f"epoch_us(try_strptime({text}, ['%Y-%m', '%Y/%m']))", 10**6)
         if re.fullmatch(r"\d+:\d\d[:.\d]*", first):
-            return f"epoch_us(try_cast({text} AS INTERVAL))", False
-        return self._local_date(at, order_only), False
+            return Time(f"epoch_us(try_cast({text} AS INTERVAL))", 10**6)
+        return self._local_date(at, order_only)
 
-    def _local_date(self, at: int, order_only: bool) -> str:
-        """The reading that fits most dates. Several may fit if only the order matters, and they agree on it."""
-        readings = [_dated("date", date) for date in _DATES]
+    def _formatted(self, text: str, first: str, spelling: str) -> str:
+        read = f"epoch_us(try_strptime({{}}, {self._database.bind(spelling.removesuffix(' %Z'))}))".format
+        if spelling.endswith(" %Z") and re.search(_ZONE, first):
+            return self._zoned(text, first, read)
+        time = f"epoch_us(try_strptime({text}, {self._database.bind(spelling)}))"
+        return (
+            f"coalesce({_dated(text, date)}, {time})"
+            if (date := re.sub(_DATE_MARKS, "/", spelling)) in _DATES
+            else time
+        )
+
+    def _zoned(self, text: str, first: str, read: Callable[[str], str]) -> str:
+        """Microseconds, by `read`, which is not trusted with a zone's abbreviation or a space before its offset."""
+        zone = found[1].upper() if (found := re.search(_ZONE, first)) else ""
+        region = next((region for region in _REGIONS if zone in region), {zone: 0})
+        zones = f"{self._database.bind(list(region))}, upper(regexp_extract({text}, '{_ZONE}', 1))"
+        bare = rf"regexp_replace({text}, ' ([-+]\d[\d:]*)$|{_ZONE}', '\1')"
+        shifted = f"{read(bare)} - 3600000000 * {list(region.values())}[list_position({zones})]"
+        return shifted if zone else f"coalesce(if(right({text}, 2) < 'A', {read(text)}, NULL), {shifted})"
+
+    def _local_date(self, at: int, order_only: bool) -> Time:
+        """The reading that fits most dates. Of several that agree on the order, the one with the most even gaps."""
         dates = f"SELECT DISTINCT {self._text(at)} AS date FROM ({self._source.query})"
-        fits = ", ".join(f"(count({time}), hash(list(date ORDER BY {time}, date)))" for time in readings)
-        found = self._database.run(f"SELECT {fits} FROM ({dates})")[0]
-        most = max(count for count, _ in found)
+        readings = ", ".join(f"{_dated('date', date)}::DOUBLE AS reading{k}" for k, date in enumerate(_DATES))
+        times = np.array(list(self._database.arrays(f"SELECT {readings} FROM ({dates})").values()))
+        counts = np.isfinite(times).sum(axis=1)
+        fitting = np.flatnonzero(counts == counts.max()).tolist()
         # A year-first reading of 01/02/24 is too rare to make it ambiguous.
-        orders = {order for kind, (count, order) in zip(_DATES, found, strict=True) if count == most and kind[1] != "Y"}
-        day_or_month_first = found[0][0] == found[1][0] == most
-        if most and (len(orders) > 1 or (day_or_month_first and not order_only)):
+        fitting = [k for k in fitting if _DATES[k][1] != "Y"] or fitting
+        ambiguous = bool(counts.any()) and fitting[:2] == [0, 1]
+        if len({np.argsort(times[k], stable=True).tobytes() for k in fitting}) > 1 or (ambiguous and not order_only):
             raise InputError(
                 f"{self._database.name}, column {self._source.names[at]!r}: the dates could be day first or "
                 "month first. Say which, such as --time-format %d/%m/%Y."
             )
-        best = next(date for date, (count, _) in zip(_DATES, found, strict=True) if count == most)
-        return _dated(self._text(at), best)
+        gaps = {k: np.diff(np.unique(times[k][np.isfinite(times[k])])) for k in fitting}
+        best = min(fitting, key=lambda k: gaps[k].std() / gaps[k].mean() if len(gaps[k]) else 0)
+        return Time(_dated(self._text(at), _DATES[best]), 10**6, ambiguous)
 
     def _text(self, at: int) -> str:
         return f"trim(c{at}::VARCHAR)"
@@ -244,4 +277,4 @@ class Cells:
 
     def _refuse(self, at: int, problem: str) -> str:
         cell = f"coalesce('''' || left({self._text(at)}, 60) || '''', 'a blank')"
-        return refuse("row", f"', column ''' || {self._names}[{at + 1}] || ''''", f"{cell} || ' {problem}'")
+        return refuse("row", f"', column ''' || {self._names}[{at} + 1] || ''''", f"{cell} || ' {problem}'")

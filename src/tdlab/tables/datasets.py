@@ -3,19 +3,22 @@
 import itertools
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tdlab.errors import InputError, optional
 from tdlab.tables import limits
-from tdlab.tables.database import Columns
+from tdlab.tables.database import Columns, Database, Source
 
 # An observation may be a dictionary or tuple of arrays, so a column is named by its path.
 Chunk: TypeAlias = dict[tuple[str, ...], Any]
 
 _HDF5 = {".h5", ".hdf5", ".hdf"}
+_JPEG = b"\xff\xd8\xff"
 _MINARI = ("observations", "actions", "rewards", "terminations", "truncations")
 
 
@@ -32,7 +35,25 @@ def find_dataset(source: Any, name: str) -> Iterator[Chunk] | None:
     return None
 
 
-def joined(chunks: Iterator[Chunk], name: str) -> Iterator[tuple[Columns, dict[str, str], set[str]]]:
+def load_dataset(database: Database, chunks: Iterator[Chunk]) -> Source:
+    source = None
+    try:
+        for columns, wholes, vectors in _joined(chunks, database.name):
+            database.connection.register("chunk", {f"c{at}": array for at, array in enumerate(columns.values())})
+            cells = (f"c{at}::VARCHAR" if it.dtype == object else f"c{at}" for at, it in enumerate(columns.values()))
+            rows = f"SELECT {', '.join(cells)} FROM chunk"
+            database.run(f"INSERT INTO dataset {rows}" if source else f"CREATE TABLE dataset AS {rows}")
+            source = source or replace(database.scanned("dataset", list(columns)), wholes=wholes, vectors=vectors)
+    except InputError:
+        raise
+    except (OSError, KeyError, ValueError, AttributeError) as error:
+        raise InputError(f"Can't read {database.name}: {error}. Download or export it again.") from None
+    if not source:
+        raise InputError(f"{database.name} is empty. Give a data set with at least one step.")
+    return source
+
+
+def _joined(chunks: Iterator[Chunk], name: str) -> Iterator[tuple[Columns, list[str], frozenset[str]]]:
     """Batches of plain columns, the field that each comes from, and the fields that hold vectors."""
     for first in chunks:
         width = sum(int(np.prod(array.shape[1:])) for array in first.values())
@@ -43,15 +64,32 @@ def joined(chunks: Iterator[Chunk], name: str) -> Iterator[tuple[Columns, dict[s
             room -= _length(chunk)
         columns, wholes, vectors = {}, {}, set()
         for path in first:
-            array = np.concatenate([chunk[path] for chunk in waiting])
-            if array.dtype.kind in "OS":
-                array = np.array([cell.decode() if isinstance(cell, bytes) else str(cell) for cell in array], object)
+            array = _readable(np.concatenate([chunk[path] for chunk in waiting]), name)
             parts = array.reshape(len(array), -1).T
             vectors |= {path[0]} if len(parts) > 1 else set()
             for at, part in enumerate(parts):
                 column = "_".join((*path, str(at)) if len(parts) > 1 else path)
                 columns[column], wholes[column] = np.ascontiguousarray(part), path[0]
-        yield columns, wholes, vectors
+        yield columns, list(wholes.values()), frozenset(vectors)
+
+
+def _readable(array: NDArray[Any], name: str) -> NDArray[Any]:
+    """`array` in a type that DuckDB reads."""
+    if any(isinstance(cell, bytes | np.ndarray) and bytes(cell[:3]) == _JPEG for cell in array[:1]):
+        raise InputError(f"{name} holds images. Reduce them to a few features first.")
+    if array.dtype.kind in "OSU":
+        return np.vectorize(_text, [object])(array)  # type: ignore[no-any-return]
+    if array.dtype.kind in "mM" and np.datetime_data(array.dtype)[0] != "ns":
+        return array.astype(f"{array.dtype.kind}8[us]")
+    return array.astype(np.float32) if array.dtype == np.float16 else array
+
+
+def _text(cell: Any) -> str | None:
+    if isinstance(cell, np.ndarray | list):
+        raise ValueError("its rows hold arrays of unlike lengths")
+    if cell is None or (not isinstance(cell, str) and str(cell) in ("nan", "<NA>", "NaT")):
+        return None
+    return cell.decode() if isinstance(cell, bytes) else str(cell)
 
 
 def _length(chunk: Chunk) -> int:
@@ -82,6 +120,11 @@ def _hdf5(path: Path, name: str) -> Iterator[Chunk]:
         elif "episode_0" in file:
             for key in filter(re.compile(r"episode_\d+").fullmatch, file):
                 yield _minari(int(key.removeprefix("episode_")), file[key])
+        elif "discrete_action" in file and "version" not in file:
+            raise InputError(
+                f"{name} was saved by d3rlpy 0.x, which puts each reward on the row after its action. "
+                "Move each episode's rewards and terminals up one row, and give the arrays as a dictionary."
+            )
         elif "rewards" in file:
             yield from _flat(file, name)
         else:
@@ -148,11 +191,17 @@ def _d3rlpy(number: int, episode: dict[str, Any]) -> Chunk:
 def _flat(arrays: Mapping[str, Any], name: str) -> Iterator[Chunk]:
     """Arrays with a row for each step. Settings, such as a file's version, have no rows."""
     leaves = _leaves({key: arrays[key] for key in arrays if key not in ("infos", "metadata") and "/" not in str(key)})
-    leaves = {path: array if hasattr(array, "shape") else np.asarray(array) for path, array in leaves.items()}
+    leaves = {path: array if hasattr(array, "shape") else _array(array) for path, array in leaves.items()}
     if leaves := _even({path: array for path, array in leaves.items() if array.shape}, name):
         size = limits.batch_rows(sum(int(np.prod(array.shape[1:])) for array in leaves.values()) + 1)
         for start in range(0, _length(leaves), size):
             yield {path: np.asarray(array[start : start + size]) for path, array in leaves.items()}
+
+
+def _array(cells: Any) -> NDArray[Any]:
+    """NumPy would spell out a NaN that stands among text."""
+    array = np.asarray(cells)
+    return np.asarray(cells, object) if array.dtype.kind == "U" else array
 
 
 def _even(chunk: Chunk, name: str) -> Chunk:

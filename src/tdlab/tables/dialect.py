@@ -3,15 +3,22 @@
 import csv
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from tdlab.errors import InputError
 
 SAMPLE_LINES = 100
-SPACED_CELL = r'"[^"]*"|\S+'
+LONGEST_ROW = 1 << 22
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _VALUE = re.compile(r"[-+]?[.,]?\d[-+\d.,:/ eTZ]*|true|false|nan?", re.IGNORECASE)
+
+# A wide line is one long cell to every separator but its own.
+csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
+
+
+class OpenQuoteError(InputError):
+    """The lines end inside a quoted cell, which in a pipe may yet be closed."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +28,6 @@ class Dialect:
     Attributes:
         separator: One character; a space stands for any run of white space.
         skip: The number of lines above the first row of data.
-        skip_rows: The rows that those lines make, which are fewer if a cell holds a line break.
         width: The number of cells in a line, counting stray empty ones at its end.
         names: The header's cells, which are empty if there is no header.
         decimal: The decimal mark.
@@ -29,7 +35,6 @@ class Dialect:
 
     separator: str
     skip: int
-    skip_rows: int
     width: int
     names: list[str]
     decimal: str
@@ -40,9 +45,11 @@ def find_dialect(lines: list[str], separator: str | None, header: bool | None) -
     separator = _SEPARATOR_NAMES.get(separator, separator) if separator else _find_separator(lines)
     if len(separator) != 1:
         raise InputError(f"The separator is {separator!r}, but it must be one character, tab or space.")
-    every_row = _split(lines, separator)
+    every_row = dict(_split(lines, separator))
     rows = {end: cells for end, cells in every_row.items() if _span(cells)}
     usual = _commonest([_span(cells) for cells in rows.values()] or [0])
+    if header is not False and _has_row_names(list(rows.values()), lines[0]):
+        rows[min(rows)].insert(0, "")
     # A title or a note above the table fills few of its columns.
     top = next((end for end, cells in rows.items() if len(cells) >= usual and 2 * _span(cells) > usual), 0)
     body = [cells for end, cells in rows.items() if end >= top] or [[]]
@@ -51,8 +58,8 @@ def find_dialect(lines: list[str], separator: str | None, header: bool | None) -
         header = first[:1] == [""] or not all(_VALUE.fullmatch(cell) for cell in first if cell)
     filled = min(len(first), max(map(_span, body)))
     names = first[:filled] if header else [""] * filled
-    above = [end for end in every_row if end < top + header]
-    return Dialect(separator, max(above, default=0), len(above), len(first), names, find_decimal(body, separator))
+    skip = max((end for end in every_row if end < top + header), default=0)
+    return Dialect(separator, skip, len(first), names, find_decimal(body, separator))
 
 
 def check_decimal(decimal: str | None) -> None:
@@ -62,21 +69,62 @@ def check_decimal(decimal: str | None) -> None:
 
 def shows_data(lines: list[str], dialect: Dialect) -> bool:
     """Whether `lines` reach past the title and header, to a row with a number or a date."""
-    rows = split_rows(lines[dialect.skip :], dialect.separator)
-    return any(_VALUE.fullmatch(cell.strip()) for cells in rows for cell in cells)
+    return any(_has_value(cells) for _, cells in _split(lines[dialect.skip :], dialect.separator))
 
 
-def split_rows(lines: list[str], separator: str, strict: bool = False) -> Any:
-    """An iterator over the cells of each row. If `strict`, a quote left open raises `csv.Error`."""
+def whole_rows(lines: Iterable[str], dialect: Dialect, name: str, done: int = 0) -> Iterator[tuple[int, list[str]]]:
+    """As `_split`, the rows that hold anything, each of the table's width. `done` rows came before `lines`."""
+    start, ended = 0, []
+
+    def noting_the_end() -> Iterator[str]:
+        yield from lines
+        ended.append(True)
+
+    try:
+        for end, cells in _split(noting_the_end(), dialect.separator):
+            if ended:  # The reader asked for a line that was not there, to finish this row.
+                raise OpenQuoteError(f"{name}, row {done + 1}: a quote is never closed. Correct or remove the row.")
+            if end > start + 1 and _holds_rows(cells, dialect):
+                raise csv.Error(f"a stray quote joins it to the rows after it, {end - start:,} lines in all")
+            start = end
+            if "".join(cells).strip():
+                yield end, cells if len(cells) == dialect.width else _padded(cells, dialect)
+                done += 1
+    except csv.Error as error:
+        problem = "a quote is never closed" if "field limit" in str(error) else error
+        raise InputError(f"{name}, row {done + 1}: {problem}. Correct or remove the row.") from None
+
+
+def _padded(cells: list[str], dialect: Dialect) -> list[str]:
+    if dialect.separator == " " or "".join(cells[dialect.width :]).strip():
+        raise csv.Error(f"{len(cells)} cells, not {dialect.width}")
+    return (cells + [""] * dialect.width)[: dialect.width]
+
+
+def _split(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each row, after the number of the line on which it ends."""
     if separator == " ":
-        return ([cell.strip('"') for cell in re.findall(SPACED_CELL, line)] for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+        return enumerate(([cell.strip('"') for cell in re.findall(r'"[^"]*"|\S+', line)] for line in lines), 1)
+    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return ((rows.line_num, cells) for cells in rows)
 
 
-def _split(lines: list[str], separator: str) -> dict[int, list[str]]:
-    """The cells of each row, by the number of the line on which it ends."""
-    rows = split_rows(lines, separator)
-    return dict(enumerate(rows, 1)) if separator == " " else {rows.line_num: cells for cells in rows}  # noqa: B035
+def _has_value(cells: list[str]) -> bool:
+    return any(_VALUE.fullmatch(cell.strip()) for cell in cells)
+
+
+def _holds_rows(cells: list[str], dialect: Dialect) -> bool:
+    """Whether each line of a row that spans several would be a row by itself."""
+    lines = [line.split(dialect.separator) for line in dialect.separator.join(cells).split("\n") if line.strip()]
+    return len(lines) > 1 and all(len(line) >= len(dialect.names) and _has_value(line) for line in lines)
+
+
+def _has_row_names(rows: list[list[str]], first_line: str) -> bool:
+    """R writes no heading over its row names. One bare word above two columns is more likely a title."""
+    names, *body = rows or [[]]
+    if not body or _has_value(names) or not all(names) or not (len(names) > 1 or first_line.startswith('"')):
+        return False
+    return _has_value(body[0]) and len({cells[0] for cells in body if _span(cells) == len(names) + 1}) > len(body) / 2
 
 
 def _find_separator(lines: list[str]) -> str:
@@ -84,7 +132,8 @@ def _find_separator(lines: list[str]) -> str:
     lines = [line for line in lines if line.strip()]
 
     def agreement(separator: str) -> float:
-        widths = [len(cells) for cells in _split(lines, separator).values()]
+        rows = [cells for _, cells in _split(lines, separator)]
+        widths = [len(cells) for cells in rows[_has_row_names(rows, lines[0]) :]]
         usual = _commonest(widths)
         return widths.count(usual) / len(widths) if usual > 1 else 0.0
 

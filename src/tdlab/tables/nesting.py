@@ -5,8 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tdlab.tables import limits
-from tdlab.tables.database import Database, refuse
-from tdlab.tables.sources import Source
+from tdlab.tables.database import Database, Source, refuse
 
 
 def is_nested(kind: str) -> bool:
@@ -19,7 +18,7 @@ def opened_out(database: Database, source: Source) -> Source:
         return source
     vectors = set()
 
-    def parts(cell: str, kind: Any, name: str, whole: str) -> Iterator[tuple[str, str, str, str]]:
+    def parts(cell: str, kind: Any, name: str, whole: str) -> Iterator[tuple[str, str, str]]:
         if kind.id == "struct":
             for field, inner in kind.children:
                 yield from parts(f"struct_extract({cell}, {database.bind(field)})", inner, f"{name}_{field}", whole)
@@ -28,25 +27,23 @@ def opened_out(database: Database, source: Source) -> Source:
         while item.id in ("list", "array"):
             items, item = (f"flatten({items})" if item is not kind else items), item.children[0][1]
         if item is kind or not 0 < (width := _width(database, source, items)) <= limits.MOST["features"]:
-            yield cell, str(kind), name, whole
+            yield cell, name, whole
             return
         problem = f"concat(len({items}), ' values, not {width}. Give every row as many.')"
         uneven = refuse("row", database.bind(f", column {name!r}"), problem)
         vectors.update([whole] if width > 1 else [])
         for at in range(width):
             part = f"if(len({items}) <> {width}, {uneven}, {items}[{at + 1}])"
-            yield part, str(item), f"{name}_{at}" if width > 1 else name, whole
+            yield part, f"{name}_{at}" if width > 1 else name, whole
 
-    kinds = database.attempt(lambda: database.connection.sql(source.query).types[1:])
+    kinds = database.attempt(lambda: database.connection.sql(source.query).types[-len(source.names) :])
     found = [
         part
         for at, (kind, name) in enumerate(zip(kinds, source.names, strict=True))
         for part in parts(f"whole.c{at}", kind, name, name)
     ]
-    cells, types, names, wholes = map(list, zip(*found, strict=True))
-    columns = ", ".join(f"{cell} AS c{at}" for at, cell in enumerate(cells))
-    query = f"SELECT row, {columns} FROM ({source.query}) whole"
-    return replace(source, query=query, names=names, types=types, wholes=wholes, vectors=frozenset(vectors))
+    cells, names, wholes = map(list, zip(*found, strict=True))
+    return replace(source.selecting(cells, names, database), wholes=wholes, vectors=frozenset(vectors))
 
 
 def _width(database: Database, source: Source, items: str) -> int:

@@ -7,18 +7,16 @@ import itertools
 import os
 import re
 import select
-from collections.abc import Iterator
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tdlab.errors import InputError
-from tdlab.tables import limits
+from tdlab.tables import dialect, limits
 from tdlab.tables.cells import Cells
-from tdlab.tables.database import NOT_UTF8, Database
-from tdlab.tables.dialect import SAMPLE_LINES, check_decimal, find_decimal, find_dialect, shows_data, split_rows
-from tdlab.tables.sources import Source
+from tdlab.tables.database import NOT_UTF8, Database, Source
 from tdlab.tables.table import Table
 
 Texts: TypeAlias = NDArray[np.object_]
@@ -26,12 +24,11 @@ Texts: TypeAlias = NDArray[np.object_]
 _SURVEY_ROWS = 500
 _CELLS_PER_BATCH = 100_000
 _BYTES_PER_BATCH = 1 << 18
-_LONGEST_ROW = 1 << 22
 _PATIENCE_SECONDS = 0.1
 _FRACTION = re.compile(r"\s*[-+−]?\d*[.,]\d+([eE][-+]?\d+)?\s*")
 
 
-class Rows(Protocol):
+class Rows(Iterable[Texts]):
     """Iterating gives (rows, columns) arrays of text, without the rows that are empty.
 
     Attributes:
@@ -46,17 +43,15 @@ class Rows(Protocol):
     count: int | None
     decimal: str
 
-    def __iter__(self) -> Iterator[Texts]: ...
 
-
-class StoredRows:
+class StoredRows(Rows):
     """The rows of anything that `read_table` opens."""
 
     def __init__(self, table: Table) -> None:
         self.table, self.decimal = table, table.cells.decimal
-        cells = {f"c{at}": f"coalesce(c{at}::VARCHAR, '')" for at in range(len(table.columns))}
+        cells = {cell: f"coalesce({cell}::VARCHAR, '')" for cell in table.source.cells}
         self._staged, self._count = table.stage(cells)
-        self.count: int | None = self._count
+        self.count = self._count
         self.survey = self._where(f"rowid % {self._count // _SURVEY_ROWS + 1} = 0")
 
     def __iter__(self) -> Iterator[Texts]:
@@ -69,7 +64,7 @@ class StoredRows:
         return np.column_stack(list(columns.values()))
 
 
-class LiveRows:
+class LiveRows(Rows):
     """The rows of a pipe. A batch is whatever was waiting, and is empty if nothing came for a moment."""
 
     def __init__(
@@ -82,9 +77,9 @@ class LiveRows:
         encoding: str = "utf-8",
         header: bool | None = None,
     ) -> None:
-        check_decimal(decimal)
-        self.count: int | None = None
-        self._name, self._rows_read = name, 0
+        dialect.check_decimal(decimal)
+        self.count = None
+        self._name = name
         self._arrivals = _arrivals(descriptor, name, encoding)
         lines = self._find_layout(separator, header)
         self.decimal = decimal or self._dialect.decimal
@@ -104,52 +99,43 @@ class LiveRows:
         lines: list[str] = []
         for arrived in filter(None, self._arrivals):
             lines += arrived
-            sample = lines[:SAMPLE_LINES]
+            sample = lines[: dialect.SAMPLE_LINES]
             if any("\0" in line for line in sample):
                 raise InputError(f"{self._name} {NOT_UTF8}")
             if any(line.strip(",; \t\n") for line in sample):
                 try:
-                    self._dialect = find_dialect(sample, separator, header)
+                    self._dialect = dialect.find_dialect(sample, separator, header)
                 except csv.Error as error:
                     raise InputError(f"Can't read {self._name}: {error}. Send a table of text.") from None
                 limits.require_within(self._name, "columns", self._dialect.width, "Send fewer.")
-                if len(sample) == SAMPLE_LINES or shows_data(sample, self._dialect):
+                if len(sample) == dialect.SAMPLE_LINES or dialect.shows_data(sample, self._dialect):
                     return lines
-            elif len(sample) == SAMPLE_LINES:
+            elif len(sample) == dialect.SAMPLE_LINES:
                 break
         raise InputError(f"{self._name} has no rows of numbers. Send a table with a header and rows.")
 
     def _split(self, arrivals: Iterator[list[str]]) -> Iterator[Texts]:
         lines: list[str] = []
+        done, problem = 0, None
         for arrived in arrivals:
             lines += arrived
-            rows, reader, used = [], split_rows(lines, self._dialect.separator, strict=True), 0
-            problem = None
+            rows, used, problem = [], 0, None
             try:
-                for cells in reader:
-                    if "".join(cells).strip():
-                        rows.append(cells if len(cells) == self._dialect.width else self._padded(cells))
-                    used = getattr(reader, "line_num", len(lines))
-            except csv.Error as error:
-                # A quoted cell may go on in a line that is yet to come.
-                problem = None if "end of data" in str(error) else str(error)
-            self._rows_read += len(rows)
-            del lines[:used]
+                for end, cells in dialect.whole_rows(lines, self._dialect, self._name, done):
+                    rows.append(cells)
+                    used = end
+            except InputError as error:
+                problem = error
+            done, lines = done + len(rows), lines[used:] if problem else []
             yield self._matrix(rows)
-            if problem:
-                raise self.table.error(self._rows_read + 1, None, f"{problem}. Correct or remove the row.")
-        if lines:
-            raise self.table.error(self._rows_read + 1, None, "a quote is never closed. Correct or remove the row.")
-
-    def _padded(self, cells: list[str]) -> list[str]:
-        width = self._dialect.width
-        if self._dialect.separator == " " or "".join(cells[width:]).strip():
-            raise csv.Error(f"{len(cells)} cells, not {width}")
-        return (cells + [""] * width)[:width]
+            if problem and not isinstance(problem, dialect.OpenQuoteError):
+                break
+        if problem:
+            raise problem
 
     def _matrix(self, rows: list[list[str]]) -> Texts:
         if not self._decimal_known and any(map(_FRACTION.fullmatch, itertools.chain.from_iterable(rows))):
-            self.decimal, self._decimal_known = find_decimal(rows, self._dialect.separator), True
+            self.decimal, self._decimal_known = dialect.find_decimal(rows, self._dialect.separator), True
         return np.array(rows, dtype=object).reshape(len(rows), self._dialect.width)[:, : len(self._dialect.names)]
 
 
@@ -162,8 +148,8 @@ def _arrivals(descriptor: int, name: str, encoding: str) -> Iterator[list[str]]:
             waiting, ended = _waiting_bytes(descriptor)
             whole, end, rest = (rest + decoder.decode(waiting, ended)).rpartition("\n")
             yield io.StringIO(whole + end).readlines()
-            if len(rest) > _LONGEST_ROW:
-                raise InputError(f"{name} has a line of over {_LONGEST_ROW:,} characters. End each row with a newline.")
+            if len(rest) > (most := dialect.LONGEST_ROW):
+                raise InputError(f"{name} has a line of over {most:,} characters. End each row with a newline.")
     except UnicodeError:
         raise InputError(f"{name} {NOT_UTF8}") from None
     except LookupError as error:

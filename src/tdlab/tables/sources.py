@@ -1,54 +1,30 @@
-"""Files and data frames as SQL. Text is never given a guessed type."""
+"""Files as SQL. Text is never given a guessed type."""
 
 import csv
-import glob
-import gzip
 import itertools
+import json
+import logging
+import lzma
 import os
 import re
-import shutil
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
-
-import numpy as np
+from typing import Any
 
 from tdlab.errors import InputError
 from tdlab.tables import limits
-from tdlab.tables.database import NOT_UTF8, Database, refuse
-from tdlab.tables.datasets import Chunk, find_dataset, joined
-from tdlab.tables.dialect import SAMPLE_LINES, SPACED_CELL, Dialect, find_dialect
-
-_PARQUET = {".parquet", ".pq", ".parq"}
-_JSON = {".jsonl", ".ndjson", ".json"}
-_SPREADSHEETS = {".xlsx", ".xls", ".ods"}
-
-
-@dataclass(frozen=True)
-class Source:
-    """A query whose columns are `row`, which counts rows of data from 1, and `c0`, `c1` and so on.
-
-    Attributes:
-        wholes: If arrays or records were opened out, the name of the column that each is a part of.
-        vectors: Those of `wholes` that hold an array.
-    """
-
-    query: str
-    names: list[str]
-    types: list[str]
-    decimal: str = "."
-    untyped: bool = False
-    wholes: Sequence[str] = ()
-    vectors: frozenset[str] = frozenset()
-
-    def whole(self, at: int) -> str:
-        return (self.wholes or self.names)[at]
+from tdlab.tables.database import NOT_UTF8, Database, Source
+from tdlab.tables.datasets import find_dataset, load_dataset
+from tdlab.tables.dialect import SAMPLE_LINES, Dialect, find_dialect, whole_rows
+from tdlab.tables.frames import from_pandas, with_enums
+from tdlab.tables.locating import as_utf8, find_files, format_of
 
 
 def source_name(source: Any) -> str:
     if isinstance(source, str | os.PathLike):
-        return os.fspath(source)
+        return "standard input" if os.fspath(source) == "-" else os.fspath(source)
     return "the data frame" if "Frame" in type(source).__name__ else "the data set"
 
 
@@ -56,166 +32,173 @@ def open_source(database: Database, source: Any, separator: str | None, encoding
     if isinstance(source, str | os.PathLike):
         source = Path(source).expanduser()
     if chunks := find_dataset(source, database.name):
-        return _dataset(database, chunks)
+        return load_dataset(database, chunks)
     if not isinstance(source, Path):
         return _frame(database, source)
-    files = _files(source)
-    suffix = Path(files[0].name.lower().removesuffix(".gz")).suffix
-    if suffix in _PARQUET:
-        return _parquet(database, files, partitioned=not source.is_file())
-    if suffix in _SPREADSHEETS:
-        raise InputError(f"{database.name} is a spreadsheet. Save it as CSV.")
+    keys = find_files(database, None if source == Path("-") else source)
     try:
-        if suffix in _JSON:
-            return _json(database, [_as_utf8(database, file, encoding) for file in files])
-        if len(files) > 1:
-            raise InputError(f"{database.name} is several files. Give one, or use Parquet or JSON Lines.")
-        return _text(database, _as_utf8(database, files[0], encoding), separator, header)
+        return _with_keys(database, _files(database, list(keys), separator, encoding, header), list(keys.values()))
     except UnicodeError:
         other = f"is not {encoding} text. Save it as that, or change --encoding."
         raise InputError(f"{database.name} {NOT_UTF8 if encoding == 'utf-8' else other}") from None
-    except (LookupError, EOFError, csv.Error, gzip.BadGzipFile) as error:
+    except (LookupError, EOFError, csv.Error, zlib.error, lzma.LZMAError, OSError) as error:
+        if getattr(error, "errno", None):  # The system's fault, not the file's.
+            raise
         raise InputError(f"Can't read {database.name}: {error}. Check the file and --encoding.") from None
 
 
-def _files(path: Path) -> list[Path]:
-    if path.is_dir():
-        # Spark and its like keep their own records under names that start with _ or a dot.
-        shown = [file for file in path.rglob("*") if not any(part[0] in "._" for part in file.relative_to(path).parts)]
-        found = [file for file in shown if file.suffix in _PARQUET] or [file for file in shown if file.suffix in _JSON]
-        if not found:
-            raise InputError(f"The folder {path} holds no Parquet or JSON Lines files. Name a file instead.")
+def _files(database: Database, files: list[Path], separator: str | None, encoding: str, header: bool | None) -> Source:
+    kind = format_of(files[0])
+    if kind in ("parquet", "arrow") or files[0].suffix == ".parquet":
+        return _parquet(database, [_from_arrow(database, file) if kind == "arrow" else file for file in files])
+    if kind == "workbook":
+        copies, separator = [_from_workbook(database, file) for file in files], ","
     else:
-        found = [path] if path.exists() else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-        if not found:
-            raise InputError(f"There is no file {path}. Check its name and folder.")
-    return sorted(found, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
+        copies = [as_utf8(database, file, encoding) for file in files]
+    with copies[0].open(encoding="utf-8") as text:
+        lines = list(itertools.islice(text, SAMPLE_LINES))
+    if any("\0" in line for line in lines):
+        raise UnicodeError
+    if re.search(r"\.(jsonl?|ndjson)(\.\w+)?$", files[0].name.lower()) or re.match(r'[\s[]*\{\s*"', "".join(lines)):
+        return _json(database, copies)
+    if len(files) > 1:
+        raise InputError(f"{database.name} is several files. Give one, or use Parquet or JSON Lines.")
+    if not any(line.strip(",; \t\n") for line in lines):
+        raise InputError(f"{database.name} is empty. Give a table with a header and rows.")
+    return _text(database, copies[0], find_dialect(lines, separator, header))
 
 
-def _bind_files(database: Database, files: list[Path]) -> str:
-    return database.bind([glob.escape(str(file.absolute())) for file in files])
+def _with_keys(database: Database, source: Source, keys: list[dict[str, str | None]]) -> Source:
+    """A key=value folder is a column, unless the files have one of that name."""
+    own = {name.casefold() for name in source.names}
+    new = [key for key in dict.fromkeys(itertools.chain(*keys)) if key.casefold() not in own]
+    values = [f"{database.bind([file.get(key) for file in keys])}[file_index::BIGINT + 1]::VARCHAR" for key in new]
+    return source.selecting([*source.cells, *values], [*source.names, *new], database) if new else source
 
 
-def _open(file: Path, encoding: str) -> IO[str]:
-    return gzip.open(file, "rt", encoding=encoding) if file.suffix == ".gz" else file.open(encoding=encoding)
+def _parquet(database: Database, files: list[Path]) -> Source:
+    paths = database.bind_files(files)
+    scan = f"read_parquet({paths}, union_by_name = true, hive_partitioning = false)"
+    source = database.scanned(scan, carried="file_index")
+    # DuckDB renames a column that differs from another only by case.
+    fields = "list((name, num_children) ORDER BY column_id)"
+    schemas = database.run(f"SELECT {fields} FROM parquet_schema({paths}) GROUP BY file_name")
+    headers = {tuple(_top_level(iter(schema[1:]))) for (schema,) in schemas}
+    if len(headers) > 1 and any(len(set(map(str.lower, names))) < len(names) for names in headers):
+        raise InputError(f"{database.name} has unlike files, with columns that differ only in case. Rename those.")
+    names = headers.pop() if len(headers) == 1 else source.names
+    names = ["" if re.fullmatch(r"__index_level_\d+__", name) else name for name in names]
+    order = sorted(range(len(names)), key=lambda at: bool(names[at]))
+    if "" not in names:
+        return replace(source, names=names)
+    return source.selecting([f"c{at}" for at in order], [names[at] for at in order], database)
 
 
-def _as_utf8(database: Database, file: Path, encoding: str) -> Path:
-    """A copy with plain line ends and no byte-order mark, which can be reread even if `file` is a pipe."""
-    copy = database.folder / f"{len(list(database.folder.iterdir()))}.txt"
-    database.originals[str(copy)] = file.name
-    with _open(file, encoding) as text, copy.open("w", encoding="utf-8", newline="") as plain:
-        plain.write(text.read(1).removeprefix("\ufeff"))
-        shutil.copyfileobj(text, plain)
+def _top_level(fields: Iterator[tuple[str, int | None]]) -> Iterator[str]:
+    """A Parquet schema lists each field's descendants after it."""
+    for name, children in fields:
+        list(itertools.islice(_top_level(fields), children or 0))
+        yield name
+
+
+def _from_arrow(database: Database, file: Path) -> Path:
+    import arro3.io
+
+    try:
+        arro3.io.write_parquet(arro3.io.read_ipc(file), copy := database.new_file(file.name))
+    except Exception as error:  # The library raises nothing narrower.
+        raise InputError(f"Can't read {database.name}: {error}. Export it again.") from None
     return copy
 
 
-def _numbered(scan: str, count: int) -> str:
-    names = ", ".join(f"c{at}" for at in range(count))
-    return f"SELECT row_number() OVER () AS row, {names} FROM {scan} AS scanned({names})"
+def _from_workbook(database: Database, file: Path) -> Path:
+    import python_calamine
 
-
-def _typed(database: Database, scan: str, untyped: bool = False) -> Source:
-    described = database.run(f"DESCRIBE FROM {scan}")
-    names, types = [column[0] for column in described], [column[1] for column in described]
-    return Source(_numbered(scan, len(names)), names, types, untyped=untyped)
-
-
-def _parquet(database: Database, files: list[Path], partitioned: bool = False) -> Source:
-    options = f"union_by_name = true, hive_partitioning = {partitioned}, hive_types_autocast = false"
-    return _typed(database, f"read_parquet({_bind_files(database, files)}, {options})")
+    try:
+        with file.open("rb") as opened:
+            book = python_calamine.load_workbook(opened)
+        every = (book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names)
+        sheets = [sheet for sheet in every if sheet.height]
+    except python_calamine.CalamineError:
+        raise InputError(
+            f"{database.name} is a ZIP archive, or a locked or damaged workbook. Unpack it, or save it as CSV."
+        ) from None
+    if len(sheets) > 1:
+        note = "%s has %d sheets with cells. Reading the first, %r; to read another, move it to the front."
+        logging.getLogger(__name__).warning(note, database.name, len(sheets), sheets[0].name)
+    rows = sheets[0].to_python() if sheets else []
+    # A workbook holds every number as a float.
+    return _as_csv(database, ([repr(c).removesuffix(".0") if type(c) is float else c for c in row] for row in rows))
 
 
 def _json(database: Database, files: list[Path]) -> Source:
-    paths = _bind_files(database, files)
-    whole = "sample_size = -1, union_by_name = true, map_inference_threshold = -1, field_appearance_threshold = 0"
-    found = _typed(database, f"read_json({paths}, records = true, maximum_depth = 6, {whole})")
-    # Only the nesting of arrays is taken from the guess.
-    types = ["VARCHAR" + kind[len(kind.rstrip("[]")) :] for kind in found.types]
-    columns = database.bind(dict(zip(found.names, types, strict=True)))
-    source = _typed(database, f"read_json({paths}, records = true, columns = {columns})", untyped=True)
-    if "policy_batches" in source.names:
-        raise InputError(f"{database.name} holds RLlib's batches for several policies. Save each one's apart.")
-    batched = {"type", "rewards"} <= set(source.names) and types[source.names.index("rewards")] != "VARCHAR"
-    return _unbatched(database, source) if batched else source
+    """Keys are looked up by pointer, since DuckDB's own reader can't tell them apart by case."""
+    lines = f"read_json_objects({database.bind_files(files)}, format = 'auto', hive_partitioning = false)"
+    [(found,)] = database.run(f"SELECT json_group_structure(json) FROM {lines}")
+    shape, root = json.loads(found or "null"), ""
+    if not isinstance(shape, dict):
+        raise InputError(f"{database.name} is empty, or holds more than records. Give one JSON object a line.")
+    # RLlib's older stack writes a batch on each line, with a list for each column.
+    batched = "type" in shape and isinstance(shape.get("rewards"), list)
+    if isinstance(policies := shape.get("policy_batches"), dict):
+        if len(policies) > 1 or batched:
+            raise InputError(f"{database.name} holds RLlib's batches for several policies. Save each one's apart.")
+        [(policy, shape)], batched = policies.items(), True
+        root = f"/policy_batches{_pointer(policy)}"
+    texts = f"json_extract_string(json, {database.bind([root + _pointer(key) for key in shape])})"
+    # Looking up every key takes quadratic time, and is needless where a line has them all in order.
+    texts = f"if(json_keys(json) = {database.bind(list(shape))}, json_extract_string(json, '$.*'), {texts})"
+    cells = []
+    for at, nesting in enumerate(map(_nesting, shape.values()), 1):
+        cell = f"texts[{at}]"
+        if nesting != "VARCHAR":
+            cell = f"json_transform({cell}, {database.bind(json.dumps(nesting))})"
+        cells.append(f"unnest({cell})" if batched and isinstance(nesting, list) else cell)
+    scan = f"(SELECT {', '.join(cells)}, file_index FROM (SELECT {texts} AS texts, file_index FROM {lines}))"
+    return replace(database.scanned(scan, list(shape), "file_index"), untyped=True)
 
 
-def _unbatched(database: Database, source: Source) -> Source:
-    """RLlib's older stack writes a batch on each line, with a list for each column."""
-    cells = [f"unnest(c{at})" if kind.endswith("]") else f"c{at}" for at, kind in enumerate(source.types)]
-    rows = _typed(database, f"(SELECT {', '.join(cells)} FROM ({source.query}))", untyped=True)
-    return replace(rows, names=source.names)
+def _pointer(key: str) -> str:
+    return "/" + key.replace("~", "~0").replace("/", "~1")
 
 
-def _dataset(database: Database, chunks: Iterator[Chunk]) -> Source:
-    source = None
-    try:
-        for columns, wholes, vectors in joined(chunks, database.name):
-            database.connection.register("chunk", {f"c{at}": array for at, array in enumerate(columns.values())})
-            database.run("INSERT INTO dataset FROM chunk" if source else "CREATE TABLE dataset AS FROM chunk")
-            if not source:
-                plain = _typed(database, "dataset")
-                source = replace(plain, names=list(columns), wholes=list(wholes.values()), vectors=frozenset(vectors))
-    except InputError:
-        raise
-    except UnicodeError:
-        raise InputError(f"{database.name} holds images. Reduce them to a few features first.") from None
-    except (OSError, KeyError, ValueError) as error:
-        raise InputError(f"Can't read {database.name}: {error}. Download or export it again.") from None
-    if not source:
-        raise InputError(f"{database.name} is empty. Give a data set with at least one step.")
-    return source
+def _nesting(shape: Any) -> Any:
+    """Only arrays and records are taken from DuckDB's guess at a value's type."""
+    if isinstance(shape, dict) and 0 < len(shape) <= limits.MOST["features"]:
+        return {key: _nesting(inner) for key, inner in shape.items()}
+    return [_nesting(shape[0])] if isinstance(shape, list) else "VARCHAR"
 
 
 def _frame(database: Database, frame: Any) -> Source:
     library = {kind.__module__.partition(".")[0] for kind in type(frame).__mro__}
     if "polars" in library and hasattr(frame, "lazy"):
         # DuckDB's own way into Polars needs PyArrow.
-        file = database.folder / "frame.parquet"
-        frame.lazy().sink_parquet(file)
-        return _parquet(database, [file])
+        frame.lazy().sink_parquet(file := database.new_file(database.name))
+        return with_enums(database, _parquet(database, [file]), frame.collect_schema())
     if "pandas" not in library or not hasattr(frame, "columns"):
         raise InputError(f"Can't read a {type(frame).__name__}. Give a path, a data frame or a data set.")
-    if indexed := [name for name in frame.index.names if name is not None and name not in frame.columns]:
-        frame = frame.reset_index(indexed)
-    # DuckDB would guess the type of a column of objects from a sample.
-    database.run(f"SET pandas_analyze_sample = {len(frame) + 1}")
-    objects = frame.loc[:, frame.dtypes == "object"]
-    plain = [
-        name for name, cells in objects.head(1).items() if not any(isinstance(c, list | np.ndarray) for c in cells)
-    ]
-    frame = frame.astype(dict.fromkeys(plain, "string"))
-    database.attempt(lambda: database.connection.register("frame", frame))
-    return _typed(database, "frame")
+    return from_pandas(database, frame)
 
 
-def _text(database: Database, file: Path, separator: str | None, header: bool | None) -> Source:
-    with file.open(encoding="utf-8") as text:
-        lines = list(itertools.islice(text, SAMPLE_LINES))
-    if any("\0" in line for line in lines):
-        raise UnicodeError
-    if not any(line.strip(",; \t\n") for line in lines):
-        raise InputError(f"{database.name} is empty. Give a table with a header and rows.")
-    dialect = find_dialect(lines, separator, header)
+def _text(database: Database, file: Path, dialect: Dialect) -> Source:
     limits.require_within(database.name, "columns", dialect.width, "Keep only the columns that you need.")
-    count = len(dialect.names)
-    filled = " OR ".join(f"trim(c{at}) <> ''" for at in range(count))
-    query = f"FROM ({_cells(database, file, dialect)}) WHERE {filled}"
-    return Source(query, dialect.names, ["VARCHAR"] * count, dialect.decimal, untyped=True)
+    with file.open(encoding="utf-8") as text:
+        # DuckDB drops the rows that follow an open quote, so it is given only quotes that have been checked.
+        if dialect.separator == " " or any('"' in block for block in iter(lambda: text.read(1 << 20), "")):
+            text.seek(0)
+            rows = whole_rows(itertools.islice(text, dialect.skip, None), dialect, database.name)
+            file = _as_csv(database, (cells for _, cells in rows))
+            dialect = replace(dialect, separator=",", skip=0)
+    columns = ", ".join(f"c{at}: 'VARCHAR'" for at in range(dialect.width))
+    scan = f"""read_csv({database.bind_files([file])}, auto_detect = false, header = false, skip = {dialect.skip},
+        delim = {database.bind(dialect.separator)}, quote = '"', escape = '"', columns = {{{columns}}},
+        null_padding = true, parallel = false, hive_partitioning = false)"""
+    source = database.scanned(scan, dialect.names)
+    filled = f"trim(c0) <> '' OR trim(concat({', '.join(source.cells)})) <> ''"
+    return replace(source, query=f"FROM ({source.query}) WHERE {filled}", decimal=dialect.decimal, untyped=True)
 
 
-def _cells(database: Database, file: Path, dialect: Dialect) -> str:
-    def scan(separator: str, quote: str, width: int) -> str:
-        columns = ", ".join(f"c{at}: 'VARCHAR'" for at in range(width))
-        return f"""read_csv({_bind_files(database, [file])}, auto_detect = false, header = false,
-            skip = {dialect.skip_rows}, delim = {database.bind(separator)}, quote = '{quote}', escape = '{quote}',
-            columns = {{{columns}}}, null_padding = true, parallel = false)"""
-
-    if dialect.separator != " ":
-        return _numbered(scan(dialect.separator, '"', dialect.width), len(dialect.names))
-    lines = _numbered(scan("\x1f", "", 1), 1)
-    uneven = refuse("row", "''", f"concat(len(cells), ' cells, not {dialect.width}. Fill in or remove the row.')")
-    split = f"SELECT row, regexp_extract_all(c0, '{SPACED_CELL}') AS cells FROM ({lines})"
-    checked = f"SELECT row, if(len(cells) NOT IN (0, {dialect.width}), {uneven}, cells) AS cells FROM ({split})"
-    cells = ", ".join(f"trim(cells[{at + 1}], '\"') AS c{at}" for at in range(len(dialect.names)))
-    return f"SELECT row, {cells} FROM ({checked})"
+def _as_csv(database: Database, rows: Iterable[Sequence[object]]) -> Path:
+    with (copy := database.new_file(database.name)).open("w", encoding="utf-8", newline="") as text:
+        csv.writer(text, lineterminator="\n").writerows(rows)
+    return copy

@@ -13,11 +13,11 @@ from tdlab.errors import InputError
 from tdlab.files import PathLike
 from tdlab.tables import limits
 from tdlab.tables.cells import Cells
-from tdlab.tables.database import Columns, Database
+from tdlab.tables.database import Columns, Database, Source
 from tdlab.tables.dialect import check_decimal
 from tdlab.tables.nesting import opened_out
-from tdlab.tables.sources import Source, open_source, source_name
-from tdlab.tables.writing import write_with_column
+from tdlab.tables.sources import open_source, source_name
+from tdlab.tables.writing import with_column, write
 
 Names: TypeAlias = str | Sequence[str]
 
@@ -35,8 +35,8 @@ def read_table(
     """Open a table. Its rows are read when they are asked for.
 
     Args:
-        source: A CSV, TSV or JSON Lines file; a Parquet file, folder or glob; a pandas or Polars frame; a
-            dictionary of arrays; or a Minari, d3rlpy or D4RL data set, in memory or saved.
+        source: A CSV, TSV, JSON Lines, Excel or Arrow file; a Parquet file, folder or glob; "-" for standard input;
+            a pandas or Polars frame; a dictionary of arrays; or a Minari, d3rlpy or D4RL data set, in memory or saved.
         separator: One character, "tab" or "space". Found from the first lines if left out.
         decimal: "." or ",". Found from the first lines if left out.
         encoding: The encoding of a text file, which is never guessed.
@@ -48,7 +48,9 @@ def read_table(
     markers = [missing] if isinstance(missing, str | int | float) else missing
     database = Database(source_name(source))
     stored = open_source(database, source, separator, encoding, header)
+    limits.require_within(database.name, "columns", len(stored.names), "Keep only the columns that you need.")
     opened = opened_out(database, stored)
+    database.expect_columns(len(opened.names))
     cells = Cells(database, opened, decimal or opened.decimal, list(map(str, markers)), time_format)
     return Table(database, stored, opened, cells)
 
@@ -78,7 +80,7 @@ class Table:
 
     def __init__(self, database: Database, stored: Source, source: Source, cells: Cells) -> None:
         self.name = database.name
-        self.columns = tuple(name or f"column{at + 1}" for at, name in enumerate(source.names))
+        self.columns = tuple(source.titles)
         self.database = database
         self.source = source
         self.cells = cells
@@ -159,15 +161,13 @@ class Table:
         """Write the table with one more column, as CSV, TSV or Parquet, or as CSV on standard output."""
         if name in self:
             raise InputError(f"{self.name} already has a column {name!r}. Rename or remove that column.")
-        write_with_column(self.database, self._stored, self.cells.decimal, name, values, path)
+        write(self.database, with_column(self.database, self._stored, self.cells.decimal, name, values), path)
 
     def stage(self, expressions: dict[str, str]) -> tuple[str, int]:
         """Work out `expressions` for every row, into a database table. Return its name and length."""
         self._staged += 1
         name = f"staged{self._staged}"
-        columns = "".join(f", {expression} AS {alias}" for alias, expression in expressions.items())
-        query = f"CREATE TABLE {name} AS SELECT row{columns} FROM ({self.source.query})"
-        return name, self.database.run(query)[0][0]
+        return name, self.database.run(f"CREATE TABLE {name} AS {self.source.computing(expressions)}")[0][0]
 
     def fetch(self, staged: str, start: int, stop: int) -> Columns:
         return self.database.arrays(f"FROM {staged} WHERE rowid >= {start} AND rowid < {stop}")

@@ -7,9 +7,8 @@ import numpy as np
 
 from tdlab.arrays import Flags, Floats
 from tdlab.tables.cells import Cells
-from tdlab.tables.database import Database
+from tdlab.tables.database import Database, Source
 from tdlab.tables.rows import Texts
-from tdlab.tables.sources import Source
 
 _QUERY = "SELECT unnest(string_split(getvariable('texts'), chr(31))) AS c0"
 

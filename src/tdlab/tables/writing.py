@@ -1,12 +1,12 @@
-"""Write a table back out with one more column."""
+"""Tables as CSV, TSV or Parquet, with cells that neither a spreadsheet nor a terminal will obey."""
 
-import csv
 import io
 import re
 import shutil
 import sys
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,17 +14,29 @@ from numpy.typing import ArrayLike
 from tdlab import checks
 from tdlab.errors import InputError
 from tdlab.files import PathLike, replacing
-from tdlab.tables.database import Database
-from tdlab.tables.sources import Source
+from tdlab.tables.database import Database, Source
+from tdlab.text import plain
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = r"^(\s*[-=+@]|[\t\r])"
-_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+_NUMBER = r" *[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)? *"
+_NEEDS_QUOTES = re.compile('[,\t"\r\n]')
+# Codes such as 007 and long ids stay text.
+_LOSSLESS = {
+    "BIGINT": r"-?(0|[1-9]\d{0,17})",
+    "DOUBLE": r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d\d?)?",
+    "BOOLEAN": "(?i)true|false",
+}
 
 
-def as_text(cell: str) -> str:
+def text_cell(text: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
-    return f"'{cell}" if re.match(_FORMULA, cell) and not re.fullmatch(_NUMBER, cell) else cell
+    text = f"'{text}" if re.match(_FORMULA, text) and not re.fullmatch(_NUMBER, text) else text
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+
+
+def text_line(cells: Iterable[str], separator: str) -> str:
+    return separator.join(map(text_cell, cells)) + "\n"
 
 
 def table_format(path: PathLike) -> str:
@@ -34,72 +46,57 @@ def table_format(path: PathLike) -> str:
     return suffix
 
 
-def write_with_column(
-    database: Database, source: Source, decimal: str, name: str, values: ArrayLike, path: PathLike | None
-) -> None:
-    suffix = ".csv" if path is None else table_format(path)
-    rows = _joined(database, source, decimal, values)
-    if path is None:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8")
-        _write_text(database, source, rows, name, ",", sys.stdout)
-        return
-    with replacing(path) as draft:
-        if suffix == ".parquet":
-            _write_parquet(database, source, rows, name, draft)
-        else:
-            with draft.open("w", encoding="utf-8", newline="") as file:
-                _write_text(database, source, rows, name, SEPARATORS[suffix], file)
-
-
-def _joined(database: Database, source: Source, decimal: str, values: ArrayLike) -> str:
-    """A query for the table's cells, with decimal points, and the new column as `added`."""
+def with_column(database: Database, source: Source, decimal: str, name: str, values: ArrayLike) -> Source:
+    """The table's cells, with decimal points, and one more column."""
     added = np.ascontiguousarray(checks.float_array("values", values), dtype=np.float64)
-    cells = [
-        rf"regexp_replace(c{at}, '^([-+]?\d+),(\d+([eE][-+]?\d+)?)$', '\1.\2') AS c{at}"
-        if decimal == "," and kind == "VARCHAR"
-        else f"c{at}"
-        for at, kind in enumerate(source.types)
-    ]
-    [(count,)] = database.run(f"CREATE OR REPLACE TABLE kept AS SELECT {', '.join(cells)} FROM ({source.query})")
+    pointed = r"regexp_replace({}, '^([-+]?\d+),(\d+([eE][-+]?\d+)?)$', '\1.\2')"
+    cells = {
+        cell: pointed.format(cell) if decimal == "," and kind == "VARCHAR" else cell
+        for cell, kind in zip(source.cells, source.types, strict=True)
+    }
+    [(count,)] = database.run(f"CREATE OR REPLACE TABLE kept AS {source.computing(cells)}")
     if added.shape != (count,):
         raise InputError(f"{database.name} has {count:,} rows, but the new column has shape {added.shape}.")
     database.connection.register("new_column", {"added": added})
-    return "SELECT kept.*, nullif(added, 'nan'::DOUBLE) AS added FROM kept POSITIONAL JOIN new_column"
+    query = f"SELECT kept.*, nullif(added, 'nan'::DOUBLE) AS c{len(cells)} FROM kept POSITIONAL JOIN new_column"
+    return replace(source, query=query, names=[*source.names, name], types=[*source.types, "DOUBLE"])
 
 
-def _write_text(database: Database, source: Source, rows: str, name: str, separator: str, file: IO[str]) -> None:
-    """The cells are escaped as `as_text` would, but in the database."""
-    cells = "".join(
-        f"""if(regexp_matches({cell}, '{_FORMULA}') AND NOT regexp_full_match(trim({cell}), '{_NUMBER}'),
-            '''' || {cell}, {cell}), """
-        for cell in (f"c{at}::VARCHAR" for at in range(len(source.names)))
-    )
-    body = database.folder / "body.csv"
-    database.run(f"COPY (SELECT {cells} added FROM ({rows})) TO ? (HEADER false, DELIMITER '{separator}')", str(body))
-    # DuckDB would rename a column that has no name, or one that differs from another only by case.
-    csv.writer(file, delimiter=separator, lineterminator="\n").writerow(map(as_text, [*source.names, name]))
-    with body.open(encoding="utf-8", newline="") as text:
-        shutil.copyfileobj(text, file)
+def write(database: Database, source: Source, path: PathLike | None) -> None:
+    """Write a whole file or none; or with no path, CSV to standard output."""
+    if path is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
+        with _body(database, source, ",").open(encoding="utf-8", newline="") as body:
+            for lines in ([text_line(source.names, ",")], body):
+                sys.stdout.writelines(map(plain, lines) if sys.stdout.isatty() else lines)
+        return
+    suffix = table_format(path)
+    with replacing(path) as draft:
+        if suffix == ".parquet":
+            _write_parquet(database, source, draft)
+            return
+        with draft.open("wb") as file, _body(database, source, SEPARATORS[suffix]).open("rb") as rows:
+            file.write(text_line(source.names, SEPARATORS[suffix]).encode())
+            shutil.copyfileobj(rows, file)
 
 
-def _write_parquet(database: Database, source: Source, rows: str, name: str, file: Path) -> None:
-    cells = [f"c{at}" for at in range(len(source.names))]
-    if source.untyped:
-        fitting = (
-            _lossless_type(cell) if kind == "VARCHAR" else f"'{kind}'"
-            for cell, kind in zip(cells, source.types, strict=True)
-        )
-        [types] = database.run(f"SELECT {', '.join(fitting)} FROM ({rows})")
-        cells = [f"{cell}::{kind}" for cell, kind in zip(cells, types, strict=True)]
-    names = [(text or f"column{at + 1}").replace('"', '""') for at, text in enumerate([*source.names, name])]
-    columns = ", ".join(f'{cell} AS "{text}"' for cell, text in zip([*cells, "added"], names, strict=True))
-    database.run(f"COPY (SELECT {columns} FROM ({rows})) TO ? (FORMAT parquet, USE_TMP_FILE false)", str(file))
+def _body(database: Database, source: Source, separator: str) -> Path:
+    """The rows, escaped as by `text_cell` but in the database, which would rename columns in a header."""
+    escaped = "if(regexp_matches({0}, '{1}') AND NOT regexp_full_match({0}, '{2}'), '''' || {0}, {0})"
+    rows = source.computing({cell: escaped.format(f"{cell}::VARCHAR", _FORMULA, _NUMBER) for cell in source.cells})
+    body = database.new_file(database.name)
+    database.run(f"COPY (SELECT * EXCLUDE (row) FROM ({rows})) TO ? (HEADER false, DELIMITER '{separator}')", str(body))
+    return body
 
 
-def _lossless_type(cell: str) -> str:
-    """SQL for the type that every cell of a text column fits. Codes such as 007 and long ids stay text."""
-    return rf"""CASE WHEN bool_and(regexp_full_match({cell}, '-?(0|[1-9]\d{{0,17}})')) THEN 'BIGINT'
-        WHEN bool_and(regexp_full_match({cell}, '-?(0|[1-9]\d{{0,14}})(\.\d+)?([eE][-+]?\d\d?)?'))
-            THEN 'DOUBLE'
-        WHEN bool_and(lower({cell}) IN ('true', 'false')) THEN 'BOOLEAN' ELSE 'VARCHAR' END"""
+def _write_parquet(database: Database, source: Source, file: Path) -> None:
+    cells = source.cells
+    if source.untyped and (texts := [at for at, kind in enumerate(source.types) if kind == "VARCHAR"]):
+        fits = " ".join(f"WHEN bool_and(regexp_full_match(cell, '{it}')) THEN '{to}'" for to, it in _LOSSLESS.items())
+        query = f"SELECT place, CASE {fits} ELSE 'VARCHAR' END FROM ({source.melted(texts)}) GROUP BY place"
+        for at, kind in database.run(query):
+            cells[at] += f"::{kind}"
+    names = [name.replace('"', '""') for name in source.titles]
+    columns = ", ".join(f'{cell} AS "{name}"' for cell, name in zip(cells, names, strict=True))
+    database.run(f"COPY (SELECT {columns} FROM ({source.query})) TO ? (FORMAT parquet, USE_TMP_FILE false)", str(file))
