@@ -50,6 +50,29 @@ def repeating_lost_interrupts() -> Iterator[None]:
         sys.unraisablehook = usual
 
 
+@contextmanager
+def stopping_like_ctrl_c() -> Iterator[list[int]]:
+    """SIGTERM and SIGHUP unwind the program as Ctrl-C does, so that it tidies up. Yields those that were heard."""
+    heard: list[int] = []
+
+    def stop(number: int, frame: Any) -> None:
+        heard.append(number)
+        signal.signal(number, signal.SIG_DFL)
+        usual = signal.getsignal(signal.SIGINT)
+        (usual if callable(usual) else signal.default_int_handler)(number, frame)
+
+    numbers = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+    in_main = threading.current_thread() is threading.main_thread()
+    numbers = [each for each in numbers if in_main and signal.getsignal(each) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, stop)
+    try:
+        yield heard
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
 def cancelling(cancel: Callable[[], object]) -> AbstractContextManager[None]:
     """If Ctrl-C stops the block, call `cancel` first: it may be waiting for threads that don't hear."""
 

@@ -1,18 +1,53 @@
-"""Temporary folders, which hold private copies of users' data."""
+"""Temporary folders, which hold private copies of users' data. None may outlive its run."""
 
+import contextlib
 import os
 import shutil
+import sys
 import tempfile
 import weakref
 from collections.abc import Callable
 from pathlib import Path
+from typing import IO
+
+_PREFIX, _LOCK = "tdlab-scratch-", "in-use"
 
 
 def scratch_folder(owner: object) -> Path:
-    """A temporary folder that lasts as long as `owner`."""
-    folder = tempfile.mkdtemp(prefix="tdlab-")
-    when_done_with(owner, lambda: shutil.rmtree(folder, ignore_errors=True))
-    return Path(folder)
+    """A temporary folder that lasts as long as `owner`. A lock, which dies with the process, shows it to be in use."""
+    remove_abandoned()
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
+    lock = (folder / _LOCK).open("wb", buffering=0)
+
+    def remove() -> None:
+        lock.close()
+        shutil.rmtree(folder, ignore_errors=True)
+
+    when_done_with(owner, remove)
+    _hold(lock, wait=True)
+    lock.write(b"held")  # Until now, another run leaves it alone.
+    return folder
+
+
+def remove_abandoned() -> None:
+    """Those of runs that were killed."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with contextlib.suppress(OSError):
+            if folder.is_symlink() or not (folder / _LOCK).is_file():
+                continue
+            with (folder / _LOCK).open("rb+") as lock:
+                _hold(lock, wait=False)
+                abandoned = lock.read(1)
+            if abandoned:
+                (folder / _LOCK).unlink()
+                shutil.rmtree(folder)
+
+
+def _hold(lock: IO[bytes], wait: bool) -> None:
+    if sys.platform != "win32":  # There, a file that is open can't be removed.
+        import fcntl
+
+        fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
 
 
 def when_done_with(owner: object, tidy: Callable[[], None]) -> None:

@@ -51,7 +51,11 @@ def test_json_has_the_attributes_of_the_result(tdlab, result):
 
 def test_the_report_leads_with_the_answer(tdlab, result):
     report, _ = tdlab(GOOD)
-    verdict, _, value, logged, difference, *_ = report.splitlines()
+    reading, _, verdict, _, value, logged, difference, *_ = report.splitlines()
+    assert reading == (
+        "Read: episode=episode; order=row order; state=state; action=action; reward=reward; endings=terminated; "
+        "unused=p_up,p_down"
+    )
     assert verdict == "good.csv is better than the logging policy"
     assert [float(word) for word in value.split()[2:] if word != "to"] == pytest.approx(
         [result.value, *result.interval], abs=0.005
@@ -67,7 +71,7 @@ def test_files_and_columns_are_ranked_together(tdlab):
     ranked = [(each["policy"], each["verdict"]) for each in tdlab(f"{line} --json")[0]["policies"]]
     assert ranked == [("good.csv", "better"), ("p_*", "better"), ("bad.csv", "worse")]
     report, _ = tdlab(f"{line} --plot ranking.svg")
-    assert [row.split()[:2] for row in report.splitlines()[2:5]] == [
+    assert [row.split()[:2] for row in report.splitlines()[4:7]] == [
         ["1.", "good.csv"],
         ["2.", "p_*"],
         ["3.", "bad.csv"],
@@ -93,7 +97,7 @@ def test_dropped_rows_are_listed_with_their_reason(tdlab):
 def test_an_unlogged_action_is_named(tdlab):
     Path("new.csv").write_text("state,action\nA,up\nB,sideways\n")
     report, _ = tdlab("evaluate log.csv --policy new.csv --discount 1")
-    assert report.startswith("This log cannot tell whether new.csv is better")
+    assert report.splitlines()[2].startswith("This log cannot tell whether new.csv is better")
     assert "100% take action sideways" in report
 
 
@@ -102,7 +106,7 @@ def test_a_log_that_gives_no_interval_is_still_reported_and_drawn(tdlab):
     line = "evaluate one.csv --policy good.csv --discount 1"
     assert tdlab(f"{line} --json")[0]["interval"] is None
     report, _ = tdlab(f"{line} --plot one.png")
-    assert report.splitlines()[2].endswith("none")
+    assert report.splitlines()[4].endswith("none")
     assert Path("one.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -152,5 +156,5 @@ def test_an_absurd_estimate_is_written_out_but_leaves_the_axis_alone(result):
 def test_the_digits_shown_follow_the_units(result, scale):
     low, high = (scale * end for end in result.interval)
     scaled = dataclasses.replace(result, value=scale * result.value, interval=(low, high), logged_value=scale)
-    shown = str(scaled).splitlines()[2].replace(",", "").split()
+    shown = str(scaled).splitlines()[4].replace(",", "").split()
     assert [float(shown[-3]), float(shown[-1])] == pytest.approx([low, high], abs=(high - low) / 10)

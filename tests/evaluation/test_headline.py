@@ -10,11 +10,16 @@ import tdlab as td
 from tdlab.evaluation.gain import LOGGED, PRODUCTS, TRACE_DECAYS, Gain
 from tdlab.evaluation.statistic import Statistic, simultaneous_level
 from tdlab.evaluation.views import TIMED, views_of
+from tdlab.fitting.discounting import Discount
 from tdlab.fitting.encoder import column_encoder
 from tdlab.fitting.folds import Folds
 from tdlab.logs import Log
 
 ALWAYS = pd.DataFrame({"action": [1]})
+
+
+def folds_of(log, discount):
+    return Folds(log, Discount(log, discount))
 
 
 def holds(interval, value):
@@ -36,7 +41,7 @@ def trial(seed, effect=0.0, people=150, days=12):
 
 
 def test_the_scores_are_the_formula_of_the_manual():
-    folds = Folds(td.read_log(trial(0, 1.0, people=30, days=4), state="level"), 0.9)
+    folds = folds_of(td.read_log(trial(0, 1.0, people=30, days=4), state="level"), 0.9)
     gain = Gain(folds, views_of(folds)[TIMED], column_encoder(folds))
 
     def ratios(part):
@@ -104,7 +109,7 @@ def test_folds_do_not_follow_the_order_of_the_rows(period):
 
 def test_a_cluster_stays_in_one_fold():
     frame = trial(0)
-    folds = Folds(td.read_log(frame, cluster="who"), 0.9)
+    folds = folds_of(td.read_log(frame, cluster="who"), 0.9)
     people = [set(frame.who[part.steps.row - 1]) for part in folds.sample]
     assert sorted(map(len, people)) == [8] * 5
     assert len(set.union(*people)) == 40
@@ -214,7 +219,7 @@ def test_a_fold_may_be_missing_from_a_long_logs_sample(monkeypatch):
     monkeypatch.setattr("tdlab.fitting.folds._SAMPLE_ROWS", 1200)
     frame = trial(0, 1.0, people=1000).assign(site=lambda rows: rows.episode.clip(upper=4))
     log = td.read_log(frame, cluster="site", features="x")
-    assert len(Folds(log, 0.9).sample) < 5
+    assert len(folds_of(log, 0.9).sample) < 5
     assert holds(td.evaluate(log, ALWAYS, discount=0.9).difference_interval, 0.5 * (1 - 0.9**12) / 0.1)
 
 

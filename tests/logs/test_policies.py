@@ -17,10 +17,9 @@ LOG = """episode,state,x,z,action,reward,terminated,p_0,p_2,q2,site
 
 def assert_follows_x(policy, log):
     [steps] = log.batches()
-    assert policy.matrix is None
     assert policy.taken(steps) == pytest.approx([0.9, 0.2, 0.3])
-    assert policy.probabilities(steps)[:, 1] == pytest.approx([0.1, 0.2, 0.3])
-    assert policy.next_probabilities(steps)[:, 1] == pytest.approx([0.2, 0.2, 0.4])
+    assert policy.choices(steps)[0][:, 1] == pytest.approx([0.1, 0.2, 0.3])
+    assert policy.choices(steps)[1][:, 1] == pytest.approx([0.2, 0.2, 0.4])
 
 
 def test_clusters_without_a_usable_step_are_not_counted(saved, columns):
@@ -75,7 +74,8 @@ def test_a_classifier_orders_its_own_inputs_and_classes(saved):
 def test_a_function_of_labels_may_choose_unseen_actions(saved, function):
     policy = read_policy(function, read_log(saved(LOG)))
     assert policy.actions == ("0", "2", "1")
-    assert policy.matrix.toarray().tolist() == [[1, 0, 0], [0, 0, 1], [0, 1, 0], [0, 0, 0]]
+    now, then = (each.toarray().tolist() for each in policy.choices(next(policy.log.batches())))
+    assert (now, then) == ([[1, 0, 0], [0, 0, 1], [1, 0, 0]], [[0, 0, 1], [0, 0, 1], [0, 1, 0]])
 
 
 @pytest.mark.parametrize(
@@ -117,5 +117,5 @@ def test_row_policies_carry_over_from_batch_to_batch(monkeypatch, memory):
     for source in ("p*", lambda states: np.hstack((1 - states, states))):
         policy = read_policy(source, log)
         for steps in log.batches():
-            assert policy.probabilities(steps)[:, 1:] == pytest.approx(steps.features)
-            assert policy.next_probabilities(steps)[:, 1:] == pytest.approx(steps.next_features)
+            assert policy.choices(steps)[0][:, 1:] == pytest.approx(steps.features)
+            assert policy.choices(steps)[1][:, 1:] == pytest.approx(steps.next_features)

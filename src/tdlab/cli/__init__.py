@@ -1,6 +1,8 @@
 """The `tdlab` command. Command modules import the library inside their functions, to keep `--help` quick."""
 
+import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -14,7 +16,8 @@ from tdlab.cli.reproduce import reproduce
 from tdlab.cli.stream import stream
 from tdlab.cli.sweep import sweep
 from tdlab.errors import NO_ROOM, DivergenceError, InputError
-from tdlab.guards import repeating_lost_interrupts
+from tdlab.guards import repeating_lost_interrupts, stopping_like_ctrl_c
+from tdlab.scratch import remove_abandoned
 
 app = App(
     name="tdlab",
@@ -35,15 +38,20 @@ app.command(sweep)
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0 on success, 1 if learning diverged, and 2 for bad input."""
     say_what_the_library_logs()
+    remove_abandoned()
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # Its encoding may lack some of the text.
+    heard: list[int] = []
     try:
-        with repeating_lost_interrupts():
+        with repeating_lost_interrupts(), stopping_like_ctrl_c() as heard:
             app(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()
     except CycloptsError as error:
         say(f"Error: {error}")
         return 2
     except KeyboardInterrupt:
-        return 130
+        return 128 + (heard or [signal.SIGINT])[0]
     except SystemExit as stop:
         if isinstance(stop.__context__, BrokenPipeError):  # Rich turns it into an exit with the status of divergence.
             return 141

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tdlab.cli.options import require_picture
-from tdlab.cli.output import plain, print_json, print_table, say
+from tdlab.cli.output import print_json, print_table, say
+from tdlab.text import plain
 
 if TYPE_CHECKING:
     from tdlab.arrays import Floats
@@ -52,7 +53,7 @@ def analyze(
     from tdlab import tasks
     from tdlab.tasks import analysis
 
-    require_picture(plot)
+    require_picture(plot, task)
     chosen = tasks.named(task, discount, seed=seed, prediction=prediction)
     report = analysis.analyze(chosen, trace_decay, step_size_ratio, regularization)
     if plot is not None:

@@ -3,16 +3,17 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from tdlab.cli.options import LogOptions, TableOptions, require_picture
+from tdlab.cli.options import LogOptions, Source, TableOptions, require_picture
 from tdlab.cli.output import print_json, progress_bar, say
 from tdlab.errors import InputError
 
 
 def evaluate(
-    log: str,
+    log: Source,
     /,
     *,
     discount: float,
+    discount_per: str | None = None,
     policy: list[str] | None = None,
     feature_map: str | None = None,
     plot: Path | None = None,
@@ -25,21 +26,28 @@ def evaluate(
     Args:
         log: A table with one row a step, in any order.
         discount: How much a reward one step later counts, from 0 to 1.
+        discount_per: Discount by elapsed time: the span that one discount is for, such as 30d, or a number.
         policy: A file with the policy to evaluate. Repeat it, or add --policy-columns, to rank several.
         feature_map: Features for the model of the --features columns, as for tdlab fit, such as tiles:tilings=4.
         plot: Also draw the estimates and intervals in this .png, .svg or .pdf file.
         json: Print one JSON object in place of the report. Several policies come as a list under "policies".
     """
-    from tdlab import evaluation, logs
+    from tdlab import evaluation
 
     policies = list(dict.fromkeys([*(policy or ()), *(columns.policy_columns or ())]))
     if not policies:
         raise InputError("There is no policy to evaluate. Give --policy FILE, or --policy-columns 'p_*'.")
     require_picture(plot, log, *policies)
     with progress_bar("Evaluating") as progress:
-        steps = logs.read_log(log, **columns.keywords(), **spelling.keywords())
         ranking = evaluation.evaluate(
-            steps, policy=_by_name(policies), discount=discount, feature_map=feature_map, progress=progress
+            log,
+            policy=_by_name(policies),
+            discount=discount,
+            discount_per=discount_per,
+            feature_map=feature_map,
+            progress=progress,
+            **columns.keywords(),
+            **spelling.keywords(),
         )
     if plot is not None:
         from tdlab.plots.estimates import draw

@@ -3,20 +3,22 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tdlab.cli.options import LogOptions, TableOptions
+from tdlab.cli.options import LogOptions, Source, TableOptions
 from tdlab.cli.output import print_json, print_table, progress_bar, say
 from tdlab.errors import InputError
 from tdlab.files import require_writable
+from tdlab.text import plain
 
 if TYPE_CHECKING:
     from tdlab.fitting import Fit
 
 
 def fit(
-    log: str,
+    log: Source,
     /,
     *,
     discount: float,
+    discount_per: str | None = None,
     method: str | None = None,
     model: str = "auto",
     policy: str | None = None,
@@ -36,6 +38,7 @@ def fit(
     Args:
         log: A table with one row a step, in any order.
         discount: How much a reward one step later counts, from 0 to 1.
+        discount_per: Discount by elapsed time: the span that one discount is for, such as 30d, or a number.
         method: Such as lstd, td, gtd2, tdc or gradient-mc. By default lstd, or tdrc for a network.
         model: auto, which adds learnt features and the step where held-out episodes favour them; linear, which
             doesn't; or mlp for a neural network on the --features columns, which needs PyTorch.
@@ -50,7 +53,7 @@ def fit(
         passes: The most passes that an iterative method may make before it has settled.
         json: Print one JSON object in place of the report.
     """
-    from tdlab import fitting, logs
+    from tdlab import fitting
 
     policies = {*(columns.policy_columns or ()), policy} - {None}
     if len(policies) > 1:
@@ -65,17 +68,17 @@ def fit(
         "ridge": ridge,
     }
     with progress_bar("Learning") as progress:
-        steps = logs.read_log(log, **columns.keywords(), **spelling.keywords())
         result = fitting.fit(
-            steps,
+            log,
             discount=discount,
+            discount_per=discount_per,
             method=method,
             model=model,
             policy=policy,
             feature_map=feature_map,
             passes=passes,
             progress=progress,
-            **settings,
+            **settings | columns.keywords() | spelling.keywords(),
         )
     if out is not None:
         result.model.save(out)
@@ -83,13 +86,14 @@ def fit(
     if json:
         print_json({name: value for name, value in vars(result).items() if name != "model"})
     else:
+        print(plain(f"Read: {result.reading}"), end="\n\n")
         print_table(_report(result))
     if not result.settled:
         kept = "its best network so far is kept" if result.held_out else "its values are within 1% of lstd's"
         say(f"{result.method} did not settle in {result.passes:,} passes, but {kept}. Raise --passes to go on.")
 
 
-def predict(model: Path, table: str, /, *, out: Path | None = None, spelling: TableOptions = TableOptions()) -> None:
+def predict(model: Path, table: Source, /, *, out: Path | None = None, spelling: TableOptions = TableOptions()) -> None:
     """Add a column of values to a table.
 
     Args:
@@ -102,7 +106,7 @@ def predict(model: Path, table: str, /, *, out: Path | None = None, spelling: Ta
     from tdlab import fitting, loading, tables
 
     if out is not None:
-        require_writable(out, inputs=(model,))
+        require_writable(out, inputs=(model, table))
     values_of = loading.load(model)
     if not isinstance(values_of, fitting.ValueModel):
         raise InputError(f"{model} was saved from Python, with no column names. Make a model with tdlab fit.")
@@ -150,4 +154,5 @@ def _report(result: "Fit") -> list[tuple[str, Any]]:
         )
     if (error := result.projected_bellman_error) is not None:
         lines.append(("Projected Bellman error", f"{error:.3g} (shows convergence, not accuracy)"))
-    return [*lines, ("Mean start value", result.mean_start_value)]
+    lines.append(("Mean start value", "unknown" if result.mean_start_value is None else result.mean_start_value))
+    return lines + [("Note", note) for note in result.notes]

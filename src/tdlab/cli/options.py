@@ -8,6 +8,9 @@ from cyclopts import Parameter
 
 from tdlab.files import PathLike, require_writable
 
+Source = Annotated[str, Parameter(allow_leading_hyphen=True)]
+"""A table's path, or - for standard input."""
+
 
 def require_picture(path: Path | None, *inputs: PathLike) -> None:
     """Refuse, before any work, a picture that could not be written."""
@@ -49,9 +52,9 @@ class LogOptions(_Options):
     """Which columns of a log hold what."""
 
     episode: str | None = None
-    """The column that tells episodes apart, if it is not 'episode'."""
+    """The column that tells episodes apart, if it is not 'episode'; or '' to go by the rows' positions."""
     time: str | None = None
-    """The numbers or dates that order an episode's rows, if not 't'."""
+    """The numbers or dates that order an episode's rows, if not 't'; or '' to go by the rows' positions."""
     state: str | None = None
     """The column, or comma-separated columns, that label the state, if not 'state'; or '' for none."""
     features: str | None = None
@@ -79,4 +82,8 @@ class LogOptions(_Options):
     ends: Literal["terminated", "truncated"] | None = None
     """Whether episodes that stop without a flag finished or were cut off."""
     gaps: Literal["cut", "join"] | None = None
-    """Where a step counter skips a number, cut the episode there or join the two rows."""
+    """Where evenly spaced times skip a step, cut the episode there or join the two rows."""
+    ties: Literal["keep"] | None = None
+    """Take an episode's rows that have one time in the table's order."""
+    resets: Literal["drop", "keep"] | None = None
+    """What to do with the rows that a vector environment spends on its resets."""

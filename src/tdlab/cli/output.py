@@ -3,18 +3,12 @@
 import functools
 import json
 import logging
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TextIO
 
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def plain(text: object) -> str:
-    """`text` with anything that a terminal would obey spelled out."""
-    return _CONTROL_CHARACTERS.sub(lambda match: repr(match.group())[1:-1], str(text))
+from tdlab.text import plain
 
 
 def say(message: str) -> None:

@@ -5,14 +5,13 @@ import statistics
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TextIO
+from typing import TYPE_CHECKING, Any, Literal, TextIO
 
-from cyclopts import Parameter
-
-from tdlab.cli.options import TableOptions, require_picture
-from tdlab.cli.output import plain, print_json, print_table, progress_bar, say
+from tdlab.cli.options import Source, TableOptions, require_picture
+from tdlab.cli.output import print_json, print_table, progress_bar, say
 from tdlab.errors import InputError
 from tdlab.files import require_writable
+from tdlab.text import plain
 
 if TYPE_CHECKING:
     from tdlab.streams import Stream
@@ -21,7 +20,7 @@ _MOST_SCORES_IN_FULL = 30
 
 
 def stream(
-    file: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    file: Source,
     /,
     *,
     horizons: str,
@@ -112,7 +111,7 @@ def _check_outputs(file: str, out: Path | None, plot: Path | None, checkpoint: P
 
     outputs = [path for path in (out, plot, checkpoint) if path is not None]
     for path in outputs:
-        require_writable(path, inputs=["/dev/stdin" if file == "-" else file])
+        require_writable(path, inputs=[file])
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise InputError("--out, --plot and --checkpoint would overwrite each other. Give each a name of its own.")
     separator_for(out)

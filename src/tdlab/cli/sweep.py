@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 from tdlab.cli.options import require_picture
-from tdlab.cli.output import plain, print_json, print_table, progress_bar, say
+from tdlab.cli.output import print_json, print_table, progress_bar, say
 from tdlab.errors import InputError, optional
 from tdlab.files import require_writable
+from tdlab.text import plain
 
 if TYPE_CHECKING:
     from tdlab.sweeps import Sweep
@@ -73,8 +74,8 @@ def sweep(
 
     if out is not None:
         table_format(out)
-        require_writable(out)
-    require_picture(plot)
+        require_writable(out, [task])
+    require_picture(plot, task)
     flags = {
         "step_size": step_size,
         "trace_decay": trace_decay,

@@ -79,7 +79,7 @@ class Classical:
         }
         if self._reweights:
             weight, index = self._products(part), part.steps.index
-            terms = weight * part.steps.reward, weight, weight * ~part.follows
+            terms = weight * self._discounted(part), weight, weight * ~part.follows
             sums[WEIGHTED] = np.array([np.bincount(index, each, self._ages) for each in terms])
         return sums
 
@@ -99,7 +99,7 @@ class Classical:
             self._earned, running, ended = sums[WEIGHTED]
             total = running + np.append(0, np.cumsum(ended[:-1]))
             self._means = self._earned / np.where(total > 0, total, 1)
-            self._scale = self._folds.discount ** np.arange(self._ages) / np.where(total > 0, total, np.inf)
+            self._scale = 1 / np.where(total > 0, total, np.inf)
             self._afterwards = np.append(np.cumsum((self._scale * self._means)[:0:-1])[::-1], 0)
 
     def scores(self, part: Part) -> dict[str, Any]:
@@ -110,11 +110,11 @@ class Classical:
                 terms[name], starts[name] = weights * (now @ both[:, 1]) * errors, start @ both[:, 0]
         if self._reweights:
             product, at = self._products(part), steps.index
-            before = part.behind(1.0 * steps.first, self._folds.discount * ratios)
+            before = part.behind(1.0 * steps.first, part.continuation * ratios)
             weight, last = before * ratios, ~part.follows
             terms[PLAIN] = weight * steps.reward
             terms[WEIGHTED] = product * (
-                self._scale[at] * (steps.reward - self._means[at]) - last * self._afterwards[at]
+                self._scale[at] * (self._discounted(part) - self._means[at]) - last * self._afterwards[at]
             )
             terms["cut off"] = part.continuation * weight * last
         if self._given:
@@ -153,6 +153,9 @@ class Classical:
             estimates[WEIGHTED] = self._shown(Statistic(float(self._scale @ self._earned), totals[WEIGHTED]), partial)
             estimates[DOUBLY_ROBUST] = self._shown(robust, thin)
         return estimates, found
+
+    def _discounted(self, part: Part) -> Floats:
+        return part.behind(1.0 * part.steps.first, part.continuation) * part.steps.reward
 
     def _products(self, part: Part) -> Floats:
         """Of each episode's ratios so far."""

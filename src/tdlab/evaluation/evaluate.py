@@ -13,10 +13,11 @@ from tdlab.evaluation.evaluator import Evaluator, Findings
 from tdlab.evaluation.result import Diagnostics, Estimate, Evaluation, Ranking, Verdict
 from tdlab.evaluation.statistic import simultaneous_level
 from tdlab.features import FeatureMap
+from tdlab.fitting.discounting import Discount
 from tdlab.fitting.folds import Folds
 from tdlab.fitting.mapping import fitted_map
 from tdlab.fitting.survey import Interval
-from tdlab.logs import Log, read_log, read_policy
+from tdlab.logs import as_log, read_policy
 
 HEADLINE = "cross-fitted TD"
 
@@ -26,31 +27,40 @@ def evaluate(
     policy: Any,
     *,
     discount: float,
+    discount_per: str | float | None = None,
     feature_map: FeatureMap | str | None = None,
     progress: Callable[[float], None] = lambda done: None,
+    **reading: Any,
 ) -> Any:
     """Say what a policy is worth from a log, and how sure that is.
 
     Args:
-        log: A `Log`, or a file or data frame with the default column names.
+        log: A `Log`, or a file or data frame.
         policy: Anything that `read_policy` takes: a file, a data frame, a pattern of the log's columns, or a
             function of the states. Several, in a list or by name in a dict, are ranked. Their intervals hold at once.
         discount: In [0, 1].
+        discount_per: The span of time that one discount is for, such as "30d". Left out, it is for one row.
         feature_map: A map of the numeric columns, as for `fit`, whose features the model uses in their place.
         progress: Called with the fraction of the work done.
+        reading: Keywords for `read_log`.
 
     Returns:
         An `Evaluation`; or for several policies a `Ranking` of them, best first.
     """
-    discount = checks.number("discount", discount, 0, 1)
-    log = log if isinstance(log, Log) else read_log(log)
+    checks.number("discount", discount, 0, 1)
+    log = as_log(log, reading, elapsed=discount_per is not None)
+    if log.unchained:
+        raise log.unchained
     several = isinstance(policy, Mapping | list | tuple)
     named = (
         policy.items() if isinstance(policy, Mapping) else [(None, each) for each in (policy if several else [policy])]
     )
     if not (policies := [(name, read_policy(source, log)) for name, source in named]):
         raise InputError("There is no policy to evaluate. Give at least one.")
-    evaluator, found = Evaluator(log, discount, fitted_map(feature_map, log)), list[Findings]()
+    evaluator, found = (
+        Evaluator(log, Discount(log, discount, discount_per), fitted_map(feature_map, log)),
+        list[Findings](),
+    )
     for _, target in policies:
         with np.errstate(over="ignore", invalid="ignore"):  # Products of ratios overflow, and are then left out.
             found.append(evaluator.study(target, lambda done: progress((len(found) + done) / len(policies))))
@@ -60,13 +70,13 @@ def evaluate(
         simultaneous_level([each.logged + each.gain for each in found]),
     )
     results = [
-        _answer(evaluator.folds, target.name if name is None else str(name), each, levels)
+        _answer(evaluator.folds, target.name if name is None else str(name), each, levels, target.note)
         for (name, target), each in zip(policies, found, strict=True)
     ]
     return Ranking(sorted(results, key=lambda result: -result.value)) if several else results[0]
 
 
-def _answer(folds: Folds, name: str, found: Findings, levels: tuple[float, float]) -> Evaluation:
+def _answer(folds: Folds, name: str, found: Findings, levels: tuple[float, float], note: str) -> Evaluation:
     survey, exposure, estimate = folds.survey, found.exposure, found.logged + found.gain
     if not np.isfinite([estimate.value, estimate.error]).all():
         raise InputError(f"The sums overflowed for {name}. Scale the rewards down, or check the smallest propensities.")
@@ -101,9 +111,10 @@ def _answer(folds: Folds, name: str, found: Findings, levels: tuple[float, float
         possible_returns=survey.possible,
         basis=HEADLINE,
         estimates=estimates,
-        notes=list(notes.notes(folds, found, bounds)),
+        notes=list(filter(None, (note, folds.discounts.note, *notes.notes(folds, found, bounds)))),
         bounds=bounds,
         diagnostics=Diagnostics(
+            reading=folds.log.reading,
             rows=folds.log.rows,
             transitions=survey.transitions,
             episodes=survey.episodes,

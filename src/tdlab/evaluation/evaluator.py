@@ -19,6 +19,7 @@ from tdlab.evaluation.views import ENDLESS, POOLED, TIMED, views_of
 from tdlab.features import FeatureMap
 from tdlab.fitting.blocks import Block, Clock
 from tdlab.fitting.critic import Critic, Ratios, on_policy, trees_for_residuals
+from tdlab.fitting.discounting import Discount
 from tdlab.fitting.encoder import Encoder, column_encoder, history
 from tdlab.fitting.folds import Folds, Part, whole
 from tdlab.fitting.target import Target
@@ -58,7 +59,7 @@ class Findings:
 class Evaluator:
     """What is learnt from a log before any policy is chosen, and then about each."""
 
-    def __init__(self, log: Log, discount: float, feature_map: FeatureMap | None) -> None:
+    def __init__(self, log: Log, discount: Discount, feature_map: FeatureMap | None) -> None:
         self.folds = folds = Folds(log, discount, for_intervals=True)
         self.views, self._mapped = views_of(folds), feature_map is not None
         # The step's index can't help where it never comes twice.

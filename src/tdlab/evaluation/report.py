@@ -60,11 +60,11 @@ def verdict(result: "Evaluation") -> str:
 def layout(results: Sequence["Evaluation"]) -> list[Section]:
     """The report on one policy, or on several of one log, best first."""
     numbers = Numbers(results)
-    log = _log(results[0].diagnostics)
+    reading, log = Section(f"Read: {results[0].diagnostics.reading}"), _log(results[0].diagnostics)
     if len(results) == 1:
-        return [_headline(results[0], numbers), *_details(results[0], numbers), log]
+        return [reading, _headline(results[0], numbers), *_details(results[0], numbers), log]
     details = [section for result in results for section in _details(result, numbers, f" for {result.policy}")]
-    return [_ranking(results, numbers), *details, log]
+    return [reading, _ranking(results, numbers), *details, log]
 
 
 def _headline(result: "Evaluation", numbers: Numbers) -> Section:

@@ -44,6 +44,7 @@ class Diagnostics:
     """How well the log suits the policy. Those about ratios are None without propensities.
 
     Attributes:
+        reading: Which columns were read as what, and which went unused.
         rows: Rows read.
         transitions: Rows that were usable steps.
         episodes: Episodes with such a step.
@@ -60,6 +61,7 @@ class Diagnostics:
         settings: What was chosen from the log: features, how time is treated, trace decay, and the advantages' ridge.
     """
 
+    reading: str
     rows: int
     transitions: int
     episodes: int

@@ -13,6 +13,7 @@ from tdlab.arrays import Floats
 from tdlab.errors import InputError
 from tdlab.features import FeatureMap
 from tdlab.fitting.critic import on_policy
+from tdlab.fitting.discounting import Discount
 from tdlab.fitting.encoder import column_encoder
 from tdlab.fitting.folds import Folds
 from tdlab.fitting.mapping import fitted_map
@@ -24,7 +25,8 @@ from tdlab.fitting.target import Target, require_coverage
 from tdlab.fitting.trees import Trees
 from tdlab.learners.base import Learner
 from tdlab.learners.registry import method_named
-from tdlab.logs import Log, read_log, read_policy
+from tdlab.logs import as_log, read_policy
+from tdlab.logs.log import KEYWORDS
 from tdlab.solvers.fixed_point import System
 
 _Solved: TypeAlias = tuple[ValueModel, dict[str, Any]]
@@ -54,7 +56,9 @@ class Fit:
             linear model that has not settled is given only if it is near the least-squares one.
         projected_bellman_error: Mean squared, on this log. It shows convergence, and is no measure of accuracy.
             None for a network.
-        mean_start_value: The mean value of the episodes' first states.
+        mean_start_value: The mean value of the episodes' first states. None if the rows don't show which those are.
+        reading: Which columns were read as what, and which went unused.
+        notes: Sentences on what was assumed.
         held_out: Transitions that a network didn't learn from, and that told it when to stop.
         held_out_error: The root mean squared distance of least squares' values, or the network's, from the returns of
             episodes that they weren't learnt on. Most of it is usually those returns' own noise. None for a tiny log.
@@ -78,7 +82,9 @@ class Fit:
     passes: int
     settled: bool
     projected_bellman_error: float | None
-    mean_start_value: float
+    mean_start_value: float | None
+    reading: str
+    notes: list[str]
     held_out: int = 0
     held_out_error: float | None = None
     constant_error: float | None = None
@@ -90,6 +96,7 @@ def fit(
     log: Any,
     *,
     discount: float,
+    discount_per: str | float | None = None,
     method: str | None = None,
     model: str = "auto",
     policy: Any = None,
@@ -101,8 +108,9 @@ def fit(
     """Learn the value of each state of a log.
 
     Args:
-        log: A `Log`, or a file or data frame with the default column names.
+        log: A `Log`, or a file or data frame.
         discount: In [0, 1].
+        discount_per: The span of time that one discount is for, such as "30d". Left out, it is for one row.
         method: A method's name, such as "lstd", "td", "gtd2" or "tdc". By default "lstd", or "tdrc" for a network.
         model: "auto" adds learnt features and the step's index where held-out episodes favour them; "linear" doesn't.
             "mlp" is a neural network, which needs PyTorch.
@@ -110,10 +118,11 @@ def fit(
         feature_map: A map of the numeric columns, or text such as "tiles:tilings=4". Its ranges come from the log.
         passes: The most passes that an iterative method may make before it has settled.
         progress: Called with the fraction of the work done.
-        settings: For the method, such as `trace_decay` or `step_size`.
+        settings: For the method, such as `trace_decay` or `step_size`; and keywords for `read_log`.
     """
     discount, model = checks.number("discount", discount, 0, 1), model.lower()
     settings = {name: value for name, value in settings.items() if value is not None}
+    reading = {name: settings.pop(name) for name in settings.keys() & KEYWORDS}
     if passes is not None:
         checks.count("passes", passes)
     if model not in ("auto", "linear", "mlp"):
@@ -121,12 +130,12 @@ def fit(
     if model == "mlp" and feature_map is not None:
         raise InputError("A network makes its own features. Leave out the feature map, or use a linear model.")
     learner = None if model == "mlp" else _learner(method or "lstd", settings)
-    log = log if isinstance(log, Log) else read_log(log)
+    log = as_log(log, reading, elapsed=discount_per is not None)
     if not log.feature_columns and not log.states:
         raise InputError(f"{log.name} has no column 'state'. Name it with --state, or other columns with --features.")
     if model == "mlp" and not log.feature_columns:
         raise InputError(f"A network takes numeric columns. Name those of {log.name} with --features.")
-    feature_map, folds = fitted_map(feature_map, log), Folds(log, discount)
+    feature_map, folds = fitted_map(feature_map, log), Folds(log, Discount(log, discount, discount_per))
     target = None if policy is None else Target(folds, read_policy(policy, log))
     unlogged = 0.0 if target is None else require_coverage(folds, target)
 
@@ -171,9 +180,11 @@ def fit(
         transitions=folds.survey.transitions,
         episodes=folds.survey.episodes,
         dropped={reason: len(rows) for reason, rows in folds.survey.dropped.items()},
+        reading=log.reading,
+        notes=[str(note) for note in (log.unchained, folds.discounts.note, target and target.policy.note) if note],
         hash_load=max(loads, default=None),
         unlogged=unlogged,
-        mean_start_value=float(np.nan_to_num(starts, nan=average).mean()),
+        mean_start_value=None if log.unchained else float(np.nan_to_num(starts, nan=average).mean()),
         learnt_features=any(isinstance(block, Trees) for block in chosen.encoder.blocks),
         step_column=log.counter[0] if log.counter and chosen is not timeless else None,
         **report,

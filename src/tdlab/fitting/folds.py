@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tdlab.arrays import Flags, Floats, Integers, added
+from tdlab.fitting.discounting import Discount
 from tdlab.fitting.survey import Surprises, Survey, absorbing_labels, evenly
 from tdlab.logs import Log, Steps
 from tdlab.solvers.traces import accumulate
@@ -82,15 +83,17 @@ class Folds:
             value. A state's inputs then also end with two averages of its episode's earlier rewards.
 
     Attributes:
+        discount: That of a usual step.
         kind: What counts as independent: "cluster", "episode", or "block" of a few long episodes.
         clusters: How many of those there are.
         count: The number of folds; 1 if there are too few clusters to hold any out.
         sample: A part for each fold, with all its steps unless the log is long.
     """
 
-    def __init__(self, log: Log, discount: float, for_intervals: bool = False) -> None:
+    def __init__(self, log: Log, discounts: Discount, for_intervals: bool = False) -> None:
+        self.discounts, discount = discounts, discounts.usual
         absorbing = absorbing_labels(log) if for_intervals and log.states and discount == 1 else None
-        self.log, self.discount, self.survey = log, discount, Survey(log, discount, absorbing)
+        self.log, self.discount, self.survey = log, discount, Survey(log, discounts.greatest, absorbing)
         self._for_intervals, self.history = for_intervals, for_intervals and self.survey.longest > 1
         blocks = min(int(log.transitions * (1 - discount) / _HORIZONS_PER_BLOCK), _MOST_BLOCKS)
         if not for_intervals and log.transitions >= _STRETCHES:
@@ -154,7 +157,7 @@ class Folds:
                 own, place = steps[rows], np.arange(len(rows))
                 apart = ~(follows[rows] | own.terminated)
                 successor = np.where(apart, len(rows) + np.cumsum(apart) - 1, place + follows[rows])
-                states, continuation = np.vstack([now[rows], then[rows[apart]]]), self.discount * ~own.terminated
+                states, continuation = np.vstack([now[rows], then[rows[apart]]]), self.discounts(own) * ~own.terminated
                 yield Part(own, fold, cluster[rows], states, successor, follows[rows], continuation)
 
     def _inputs(self, steps: Steps, follows: Flags) -> tuple[Floats, Floats]:

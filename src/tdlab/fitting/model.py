@@ -32,7 +32,7 @@ class StateColumns:
     states: tuple[str, ...] = ()
     feature_columns: tuple[str, ...] = ()
     levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    counter: tuple[str, float] | None = None
+    counter: tuple[Any, ...] | None = None
 
     @classmethod
     def of(cls, log: Log, timed: bool) -> Self:
@@ -41,9 +41,10 @@ class StateColumns:
     def inputs(self, table: Table) -> Iterator[Floats]:
         """Batches of rows, laid out as a part's states. An unknown label or text is -1."""
         codes = {label: code for code, label in enumerate(self.states)}
-        numbers = [*self.feature_columns, *([self.counter[0]] if self.counter else [])]
-        for label, values in table.batches(self.state_columns, numbers, self.levels):
-            step = values[:, -1] - self.counter[1] if self.counter else np.zeros(len(values))
+        counter: Any = (*self.counter, 1.0)[:3] if self.counter else (0.0, 1.0)
+        *time, origin, length = counter
+        for label, values in table.batches(self.state_columns, self.feature_columns, self.levels, time):
+            step = np.round((values[:, -1] - origin) / length) if time else np.zeros(len(values))
             known = [codes.get(each, -1) for each in label] if codes else np.zeros(len(values))
             yield np.column_stack([known, step, values[:, : len(self.feature_columns)]])
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from tdlab.arrays import Floats, Integers, added
 from tdlab.errors import InputError
-from tdlab.logs.conventions import require_time_limits
 from tdlab.logs.linking import Linker
 from tdlab.logs.ordering import OrderedRows
-from tdlab.logs.roles import Roles, find_roles
+from tdlab.logs.roles import CHOICES, find_roles
 from tdlab.logs.steps import Spool, Steps
+from tdlab.logs.timing import Timing
 from tdlab.tables import limits
 from tdlab.tables.table import Names, read_table
 
@@ -26,6 +26,7 @@ class Log:
 
     Attributes:
         name: What messages call the log.
+        reading: One line on which columns were read as what, and which went unused.
         rows: The number of rows read.
         transitions: The number of rows that are usable steps.
         episodes: The number of episodes with a usable step.
@@ -33,12 +34,16 @@ class Log:
         state_columns: The columns that make up a state's label, if any.
         feature_columns: The other columns that describe a state, if any.
         levels: For each of those that holds text, its texts.
-        counter: The column of times and its first value, if in every episode it counts the steps from that.
+        timing: The column of times and their usual step, if it has one.
+        uneven: Whether an episode's rows are unevenly spaced in time.
+        counter: The column of times, its first value and its step, if in every episode it counts the steps from that.
+        unchained: If the rows are transitions in no order, the error for whoever needs to know where episodes start.
         censoring: By a step's index, the share of the terminal steps to leave out, as others are for want of a
             successor. It stops at the last that isn't 0.
-        action_column: The column of actions, if any.
+        action_column: The column of actions, if any. If it holds continuous ones, `actions` is empty.
         states: Every state's label: numbers by value, and then text.
         actions: Every action's label, likewise.
+        rival_order: Another order of those that is as natural, if any.
         visits: The number of steps taken from each state.
         choices: The number of those in which there was a choice.
         has_propensities: Whether the logging policy's probabilities were logged.
@@ -48,6 +53,7 @@ class Log:
     """
 
     name: str
+    reading: str
     rows: int
     transitions: int
     episodes: int
@@ -55,11 +61,15 @@ class Log:
     state_columns: tuple[str, ...]
     feature_columns: tuple[str, ...]
     levels: dict[str, tuple[str, ...]]
-    counter: tuple[str, float] | None
+    timing: Timing | None
+    uneven: bool
+    counter: tuple[str, float, float] | None
+    unchained: InputError | None
     censoring: Floats
     action_column: str | None
     states: tuple[str, ...]
     actions: tuple[str, ...]
+    rival_order: tuple[str, ...]
     visits: Integers
     choices: Integers
     has_propensities: bool
@@ -109,6 +119,8 @@ def read_log(
     one_step: bool = False,
     ends: str | None = None,
     gaps: str | None = None,
+    ties: str | None = None,
+    resets: str | None = None,
     **table_options: Any,
 ) -> Log:
     """Read a log whose rows may come in any order.
@@ -118,8 +130,8 @@ def read_log(
 
     Args:
         source: A file or a data frame, as for `read_table`, which also takes `table_options`.
-        episode: Tells episodes apart. Without it, a flag ends one episode and the next row starts another.
-        time: Numbers or dates that order an episode's rows. Without it, they are in the table's order.
+        episode: Tells episodes apart. Without it, or if it is "", a flag ends one and the next row starts another.
+        time: Numbers or dates that order an episode's rows. Without it, or if it is "", the table orders them.
         state: One or several columns that label the state, or "" for none.
         features: Columns that describe the state, with numbers, dates, text, flags and blanks in any mix: a list, or
             comma-separated names and globs.
@@ -135,33 +147,21 @@ def read_log(
         one_step: Whether each row is a whole episode. It is, anyway, in a log with no state, episode or flag.
         ends: How episodes that stop without a flag ended: "terminated" or "truncated". It must be given if
             there is no column of flags; otherwise such episodes were cut off.
-        gaps: Where a step counter skips a number, "cut" the episode there or "join" the two rows.
+        gaps: Where evenly spaced times skip a step, "cut" the episode there or "join" the two rows.
+        ties: "keep" takes an episode's rows with one time in the table's order.
+        resets: "drop" or "keep" the rows that a vector environment spends on its resets.
     """
-    _require_choice("ends", ends, "terminated", "truncated")
-    _require_choice("gaps", gaps, "cut", "join")
+    given = dict(locals())
+    for name, allowed in CHOICES.items():
+        if given[name] not in (None, *allowed):
+            raise InputError(f"{name} is {given[name]!r}, but it must be {' or '.join(map(repr, allowed))}.")
     table = read_table(source, **table_options)
-    named = {
-        "episode": episode,
-        "time": time,
-        "state": state,
-        "features": features,
-        "action": action,
-        "propensity": propensity,
-        "terminated": terminated,
-        "truncated": truncated,
-        "next_state": next_state,
-        "cluster": cluster,
-        "available": available,
-    }
-    roles = find_roles(table, named, reward, policy_columns, one_step)
-    ends = _settle_ends(table.name, roles, ends)
-    if ends is None and not roles.one_step:
-        require_time_limits(table, roles.columns)
+    roles = find_roles(table, given)
     rows = OrderedRows(table, roles)
     if not rows.count:
         raise InputError(f"{table.name} has no rows, so the log is empty. Give a log with one row a step.")
 
-    linker, spool = Linker(table, roles, rows, ends, gaps), Spool()
+    linker, spool = Linker(rows), Spool()
     transitions, (visits, choices) = 0, np.zeros((2, len(rows.labels["states"])), dtype=np.int64)
     for steps in linker.batches():
         spool.append(steps)
@@ -174,8 +174,10 @@ def read_log(
             f"{table.name} has no usable step: no row is terminal or has a successor. Check --episode, add a "
             "next_state column, or give --ends terminated if the episodes finished."
         )
+    timing, (earliest, latest) = rows.timing, linker.origins
     return Log(
         name=table.name,
+        reading=roles.described(table),
         rows=rows.count,
         transitions=transitions,
         episodes=linker.episodes,
@@ -183,11 +185,17 @@ def read_log(
         state_columns=tuple(table.columns[at] for at in roles["state"]),
         feature_columns=tuple(table.columns[at] for at in roles["features"]),
         levels={table.columns[roles["features"][k]]: levels for k, levels in rows.levels.items()},
-        counter=None if linker.first_time is None else (table.columns[roles["time"][0]], linker.first_time),
+        timing=timing,
+        uneven=linker.faults.uneven,
+        counter=(timing.column, (earliest + latest) / 2, timing.step)
+        if timing and latest - earliest < timing.step / 3
+        else None,
+        unchained=linker.faults.unchained,
         censoring=linker.censoring,
-        action_column=next((table.columns[at] for at in roles["action"]), None),
+        action_column=next((table.columns[at] for at in roles["action"] + roles.continuous), None),
         states=rows.labels["states"],
         actions=rows.labels["actions"],
+        rival_order=rows.rival_order(),
         visits=visits,
         choices=choices,
         has_propensities="propensity" in roles,
@@ -198,24 +206,12 @@ def read_log(
     )
 
 
-def _settle_ends(name: str, roles: Roles, ends: str | None) -> str | None:
-    if roles.one_step:
-        return "terminated"
-    if "terminated" in roles or "truncated" in roles:
-        return ends
-    alone = "" if "episode" in roles else " If each row is a decision of its own, give --one-step."
-    if ends is None:
-        raise InputError(
-            f"{name} has no column 'terminated' or 'truncated' to say how episodes end. Name one with "
-            f"--terminated, or give --ends terminated (they finished) or --ends truncated (were cut off).{alone}"
-        )
-    if ends == "terminated" and not roles.columns.keys() & {"episode", "time", "next_state", "next_features"}:
-        raise InputError(
-            f"{name} doesn't say which rows make an episode. Name --episode, or --time for just one.{alone}"
-        )
-    return ends
+def as_log(source: Any, keywords: dict[str, Any], elapsed: bool = False) -> Log:
+    """`source`, read if it is no `Log` yet. Where the `elapsed` time counts, a jump in it is no fault."""
+    if unknown := sorted(keywords.keys() - (set() if isinstance(source, Log) else KEYWORDS)):
+        raise InputError(f"{unknown[0]}= means nothing here. Check its spelling, or give it to read_log.")
+    keywords = {"gaps": "join" if elapsed else None} | keywords
+    return source if isinstance(source, Log) else read_log(source, **keywords)
 
 
-def _require_choice(name: str, value: str | None, *choices: str) -> None:
-    if value is not None and value not in choices:
-        raise InputError(f"{name} is {value!r}, but it must be {' or '.join(map(repr, choices))}.")
+KEYWORDS = {*(read_log.__kwdefaults__ or ()), *(read_table.__kwdefaults__ or ())}

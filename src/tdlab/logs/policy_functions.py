@@ -13,7 +13,7 @@ from tdlab import checks
 from tdlab.arrays import Floats
 from tdlab.errors import InputError
 from tdlab.logs.log import Log
-from tdlab.logs.policy import Policy, RowPolicy, line_up_actions, normalised
+from tdlab.logs.policy import Policy, by_label, line_up_actions, normalised
 from tdlab.logs.steps import Steps
 from tdlab.tables import limits
 from tdlab.tables.cells import split_label
@@ -31,12 +31,10 @@ def _by_features(ask: "_Asker", log: Log) -> Policy:
     remembered: dict[tuple[int, int], tuple[Floats, Floats]] = {}
     spare = _BYTES_REMEMBERED
 
-    def chances(steps: Steps) -> tuple[Floats, Floats]:
+    def chances(steps: Any) -> tuple[Floats, Floats]:
         nonlocal spare
         if (key := (len(steps), hash(steps.row.tobytes()))) in remembered:
             return remembered[key]
-        assert steps.features is not None
-        assert steps.next_features is not None
         # Most successors are the next row's state, which is asked about anyway.
         successor = np.minimum(np.arange(len(steps)) + ~steps.terminated, len(steps) - 1)
         following, named = steps.features[successor], steps.next_features
@@ -51,8 +49,13 @@ def _by_features(ask: "_Asker", log: Log) -> Policy:
 
     for steps in log.batches():
         chances(steps)
-    actions, places = line_up_actions(ask.name, list(ask.columns), log)
-    return RowPolicy(ask.name, actions, None, chances, places, log=log)
+    actions, placing = line_up_actions(ask.name, list(ask.columns), log)
+
+    def choices(steps: Steps) -> tuple[Floats, Floats]:
+        now, then = (each @ placing[: each.shape[1]] for each in chances(steps))
+        return now, then
+
+    return Policy(ask.name, actions, choices, log, ask.note)
 
 
 def _spelled_out(features: Floats, log: Log) -> NDArray[Any]:
@@ -85,10 +88,9 @@ def _by_label(ask: "_Asker", log: Log) -> Policy:
     blocks = [block(start) for start in range(0, len(states), size)]
     for answers in blocks:
         answers.resize((answers.shape[0], len(ask.columns)))
-    entries = sparse.coo_array(sparse.vstack(blocks))
-    actions, places = line_up_actions(ask.name, list(ask.columns), log)
-    matrix = sparse.csr_array((entries.data, (codes[entries.row], places[entries.col])), (len(needed), len(actions)))
-    return Policy(ask.name, actions, matrix, log=log)
+    actions, placing = line_up_actions(ask.name, list(ask.columns), log)
+    matrix: Any = sparse.eye_array(len(needed), format="csr")[:, codes] @ sparse.vstack(blocks) @ placing
+    return Policy(ask.name, actions, by_label(matrix), log, ask.note)
 
 
 def _as_numbers(labels: NDArray[Any]) -> NDArray[Any]:
@@ -115,6 +117,7 @@ class _Asker:
         if self.owner is not function:
             self.name = f"{type(self.owner).__name__}.{self.name}"
         self.columns: dict[str, int] = {}
+        self.note = ""
 
     def __call__(self, states: NDArray[Any], where: Callable[[int], str]) -> Floats:
         returned = self._function(self._as_fitted(states))
@@ -161,8 +164,15 @@ class _Asker:
         counting = [str(at) for at in range(width)]
         if given and (given != counting or hasattr(self.owner, "classes_")):
             actions = tuple(given)
-        elif width != len(actions) and set(actions) <= set(counting):
+        elif set(actions) <= set(counting) and not self._log.rival_order:
             return counting
+        elif other := self._log.rival_order:
+            raise InputError(
+                f"The columns of {self.name} could be {listing(actions, 5)} or {listing(other, 5)}. Return a data "
+                "frame whose columns are the actions, or list them in the function's attribute classes_."
+            )
+        else:
+            self.note = f"The columns of {self.name} were taken to be {listing(actions)}, in that order."
         if width != len(set(actions)):
             raise InputError(
                 f"{self.name} returned {width} columns. Return one for each of {listing(actions)}, in that order."

@@ -5,10 +5,9 @@ from typing import Any
 from tdlab.arrays import Floats
 from tdlab.errors import InputError
 from tdlab.logs.log import Log
-from tdlab.logs.policy import Policy, RowPolicy, line_up_actions, normalised
+from tdlab.logs.policy import Policy, line_up_actions, normalised
 from tdlab.logs.policy_functions import function_policy
 from tdlab.logs.policy_tables import table_policy
-from tdlab.logs.steps import Steps
 from tdlab.tables.table import read_table
 
 
@@ -23,10 +22,15 @@ def read_policy(source: Any, log: Log, **table_options: Any) -> Policy:
             (n, A) probabilities or (n,) actions.
         log: The log that the policy is to be applied to.
     """
+    if log.action_column and not log.actions:
+        raise InputError(
+            f"{log.name}, column {log.action_column!r}: the actions are continuous, and a policy's must be discrete. "
+            "Group them into a few levels, and give each level's probability as the propensity."
+        )
     if not log.actions:
         raise InputError(f"{log.name} has no column 'action', which a policy needs. Name it with --action.")
     if isinstance(source, Policy):
-        if source.log not in (None, log):
+        if source.log is not log:
             raise InputError(f"{source.name} was lined up with another log. Read it again for {log.name}.")
         return source
     if isinstance(source, str) and source in log.policy_columns:
@@ -39,20 +43,17 @@ def read_policy(source: Any, log: Log, **table_options: Any) -> Policy:
 
 def _column_policy(pattern: str, log: Log) -> Policy:
     columns = log.policy_columns[pattern]
-    own = list(columns.values())
+    own, (actions, placing) = list(columns.values()), line_up_actions(pattern, list(columns), log)
 
-    def chances(steps: Steps) -> tuple[Floats, Floats]:
-        assert steps.policies is not None
-        assert steps.next_policies is not None
+    def chances(steps: Any) -> tuple[Floats, Floats]:
         now, then = steps.policies[:, own], steps.next_policies[:, own]
         if steps.available is not None:  # Where there is no choice, the columns may be blank or zero.
             now[~steps.available] = then[~(then.sum(axis=1) > 0)] = 1 / len(own)
         return (
-            normalised(now, lambda at: f"{log.name}, row {steps.row[at]}, columns {pattern}"),
-            normalised(then, lambda at: f"{log.name}, after row {steps.row[at]}, {pattern}"),
+            normalised(now, lambda at: f"{log.name}, row {steps.row[at]}, columns {pattern}") @ placing,
+            normalised(then, lambda at: f"{log.name}, after row {steps.row[at]}, {pattern}") @ placing,
         )
 
-    actions, places = line_up_actions(pattern, list(columns), log)
     for steps in log.batches():
         chances(steps)
-    return RowPolicy(pattern, actions, None, chances, places, log=log)
+    return Policy(pattern, actions, chances, log)

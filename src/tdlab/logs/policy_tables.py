@@ -4,34 +4,105 @@ import unicodedata
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
-from tdlab.arrays import Flags, Floats, Integers
+from tdlab.arrays import Integers, Matrix, Sparse
 from tdlab.errors import InputError
 from tdlab.logs.log import Log
-from tdlab.logs.policy import Policy, line_up_actions, rounding_allowance
-from tdlab.tables import limits
-from tdlab.tables.table import Table, listing, stacked
+from tdlab.logs.policy import Policy, by_label, line_up_actions, normalised
+from tdlab.logs.steps import Steps
+from tdlab.tables import Table
+from tdlab.tables.cells import split_label
+from tdlab.tables.table import listing
 
 
 def table_policy(table: Table, log: Log) -> Policy:
-    entries = _Entries(table, log)
-    actions, action_codes = line_up_actions(table.name, entries.actions, log)
-    _refuse_lookalikes(table.name, log, actions, {actions[code] for code in action_codes})
-    own = sparse.csr_array(
-        (entries.probability, (entries.state, action_codes[entries.action])),
-        shape=(len(entries.states) + 1, len(actions)),
-    )
+    keys = _key_columns(table, log)
+    states, names, own = _read(table, log, list(keys.values()))
+    actions, placing = line_up_actions(table.name, names, log)
+    _refuse_lookalikes(table.name, log, actions, {actions[code] for code in placing.indices})
     # The extra row of zeros serves the states that the policy leaves out.
-    places = {state: at for at, state in enumerate(entries.states)}
-    rows = np.array([places.get(state, len(places)) if entries.by_state else 0 for state in log.states or [""]])
-    if log.states and (absent := np.flatnonzero((rows == len(places)) & (log.choices > 0))).size:
-        raise InputError(
-            f"{table.name} lacks {len(absent):,} of the states in which {log.name} acts: "
-            f"{listing([log.states[at] for at in absent], 5)}. Add them, spelled as in the log."
+    matrix: Any = sparse.vstack([own @ placing, sparse.csr_array((1, len(actions)))], format="csr")
+
+    def rows_of(labels: list[Any], needed: Any) -> Integers:
+        rows = np.array([states.get(label, len(states)) for label in labels])
+        if absent := [labels[at] for at in np.flatnonzero((rows == len(states)) & needed)]:
+            raise InputError(
+                f"{table.name} lacks {len(absent):,} of the states in which {log.name} acts: "
+                f"{listing(['|'.join(map(str, each)) for each in absent], 5)}. Add them, spelled as in the log."
+            )
+        return rows
+
+    def key(state: int, texts: dict[str, Any]) -> tuple[str, ...]:
+        cells = (
+            dict(zip(log.state_columns, split_label(log.states[state], len(log.state_columns)), strict=True))
+            if log.states
+            else {}
         )
-    return Policy(table.name, actions, own[rows], log=log)
+        return tuple((cells | texts)[name] for name in keys)
+
+    if not (texts := [name for name in keys if name not in log.state_columns]):
+        rows = rows_of([key(code, {}) for code in range(len(log.states) or 1)], log.choices > 0 if log.states else True)
+        return Policy(table.name, actions, by_label(matrix[rows]), log)
+
+    def chances(state: Any, features: Any, needed: Any) -> Matrix:
+        codes = np.nan_to_num(features[:, [log.feature_columns.index(name) for name in texts]], nan=-1).astype(int)
+        seen, inverse = np.unique(
+            np.column_stack([codes, codes[:, 0] * 0 if state is None else state]), axis=0, return_inverse=True
+        )
+        levels = {name: (*log.levels[name], "") for name in texts}
+        labels = [key(row[-1], {name: levels[name][row[at]] for at, name in enumerate(texts)}) for row in seen]
+        return matrix[rows_of(labels, np.bincount(inverse, needed) > 0)[inverse]]  # type: ignore[no-any-return]
+
+    def choices(steps: Steps) -> tuple[Matrix, Matrix]:
+        needed = np.ones(len(steps)) if steps.available is None else steps.available
+        return chances(steps.state, steps.features, needed), chances(steps.next_state, steps.next_features, 0 * needed)
+
+    return Policy(table.name, actions, choices, log)
+
+
+def _read(table: Table, log: Log, keys: list[int]) -> tuple[dict[tuple[str, ...], int], list[str], Sparse]:
+    """The table's states, its actions, and the chance of each in each."""
+    others = [at for at, name in enumerate(table.source.names) if name and at not in keys]
+    others = _without_notes(table, others, {"probability", *log.actions})
+    action = [table.position(name) for name in (log.action_column, "action") if name and name in table][:1]
+    # A column of probabilities under another name must not pass for a deterministic policy's notes.
+    numbers = (
+        [table.position("probability")]
+        if action and "probability" in table
+        else [at for at in others if at not in action]
+    )
+    if action and len(numbers) > 1:
+        raise InputError(
+            f"{table.name} has no column 'probability'. Rename the one that is meant, or remove the others."
+        )
+    if not action and not numbers:
+        raise InputError(f"{table.name} has no actions. Add a column 'action', or a column for each action.")
+    if not (
+        batches := list(
+            table.batches([table.columns[at] for at in keys + action], [table.columns[at] for at in numbers])
+        )
+    ):
+        raise InputError(f"{table.name} has no rows. Give a row for each state.")
+    seen: dict[tuple[str, ...], int] = {}
+    for row, label in enumerate(np.concatenate([labels for labels, _ in batches]), 1):
+        if label is None and keys + action:
+            raise table.error(row, None, "its state or action is blank. Fill it in, or remove the row.")
+        cells = tuple(split_label(label, len(keys + action)))
+        if seen.setdefault(cells, row) != row:
+            raise table.error(
+                row, None, f"row {seen[cells]} has the same state{' and action' * len(action)}. Keep one of them."
+            )
+    states, names = dict[tuple[str, ...], int](), dict[str, int]()
+    state = np.array([states.setdefault(cells[: len(keys)], len(states)) for cells in seen])
+    if action:
+        chosen = [names.setdefault(cells[-1], len(names)) for cells in seen]
+        chances = np.concatenate([values[:, 0] for _, values in batches]) if numbers else np.ones(len(state))
+        matrix: Any = sparse.csr_array((chances, (state, chosen)))
+    else:  # A pivot table leaves blank the actions that a state never takes.
+        matrix = sparse.vstack([sparse.csr_array(np.where(np.isnan(each), 0, each)) for _, each in batches], "csr")
+    matrix = normalised(matrix, lambda at: f"{table.name}, the state of row {np.argmax(state == at) + 1}")
+    return states, list(names) or table.cells.labels([table.columns[at] for at in numbers]), matrix
 
 
 def _refuse_lookalikes(policy: str, log: Log, actions: tuple[str, ...], named: set[str]) -> None:
@@ -46,132 +117,31 @@ def _refuse_lookalikes(policy: str, log: Log, actions: tuple[str, ...], named: s
             )
 
 
-class _Entries:
-    """A policy table of any shape as checked (row, state, action, probability) entries."""
-
-    def __init__(self, table: Table, log: Log) -> None:
-        self._table = table
-        self._state_columns = _state_columns(table, log)
-        self.by_state = bool(self._state_columns)
-        others = [at for at, name in enumerate(table.source.names) if name and at not in self._state_columns]
-        named = next((name for name in (log.action_column, "action") if name and name in table), None)
-        others = _without_notes(table, others, {"probability", *log.actions})
-        state = table.cells.label(self._state_columns) or "''"
-        if named:
-            self._read_long(state, table.position(named), others)
-        else:
-            self._read_wide(state, others)
-        self._normalise()
-
-    def _read(self, expressions: dict[str, str]) -> tuple[str, int]:
-        staged, count = self._table.stage(expressions)
-        if not count:
-            raise InputError(f"{self._table.name} has no rows. Give a row for each state.")
-        labels = self._table.database.arrays(f"SELECT row, state FROM {staged}")
-        self.row = labels["row"]
-        self.states, self.state = self._coded(labels["state"], next(iter(self._state_columns), None))
-        return staged, count
-
-    def _read_long(self, state: str, action: int, others: list[int]) -> None:
-        table = self._table
-        rest = [at for at in others if at != action]
-        # A column of probabilities under another name must not pass for a deterministic policy's notes.
-        weight = [table.position("probability")] if "probability" in table else rest
-        if len(weight) > 1:
-            raise InputError(
-                f"{table.name} has no column 'probability'. Rename the one that is meant, or keep only the "
-                "state and the action."
-            )
-        probability = table.cells.number(weight[0]) if weight else "1::DOUBLE"
-        staged, count = self._read({"state": state, "action": table.cells.label([action]), "p": probability})
-        columns = table.fetch(staged, 0, count)
-        self.actions, self.action = self._coded(columns["action"], action)
-        self.probability = columns["p"]
-        if weight:
-            self._refuse_repeats(self.state * len(self.actions) + self.action, "state and action")
-            self._require_probabilities(self.probability[:, None], self.row, weight)
-        else:
-            self._refuse_repeats(self.state, "state")
-
-    def _read_wide(self, state: str, columns: list[int]) -> None:
-        table = self._table
-        if not columns:
-            raise InputError(f"{table.name} has no actions. Add a column 'action', or a column for each action.")
-        self.actions = table.cells.labels([table.columns[table.position(table.columns[at])] for at in columns])
-        staged, count = self._read({"state": state} | {f"p{k}": table.cells.number(at) for k, at in enumerate(columns)})
-        self._refuse_repeats(self.state, "state")
-        blocks, size = [], limits.batch_rows(len(columns))
-        for start in range(0, count, size):
-            rows = self.row[start : start + size]
-            block = stacked(table.fetch(staged, start, start + size), "p", len(columns), len(rows))
-            # A pivot table leaves blank the actions that a state never takes.
-            block[np.isnan(block)] = 0
-            self._require_probabilities(block, rows, columns)
-            blocks.append(sparse.coo_array(block))
-            self._refuse(block.sum(axis=1) == 0, None, "the probabilities sum to 0, not 1. Fill them in.", rows)
-        entries = sparse.coo_array(sparse.vstack(blocks))
-        self.row, self.state = self.row[entries.row], self.state[entries.row]
-        self.action, self.probability = entries.col, entries.data
-
-    def _coded(self, labels: NDArray[Any], column: int | None) -> tuple[list[str], Integers]:
-        self._refuse(np.equal(labels, np.array(None)), column, "it is blank. Fill it in, or remove the row.")
-        codes: dict[str, int] = {}
-        coded = np.array([codes.setdefault(label, len(codes)) for label in labels])
-        return list(codes), coded
-
-    def _refuse_repeats(self, keys: Integers, what: str) -> None:
-        repeated = np.ones(len(keys), dtype=bool)
-        repeated[np.unique(keys, return_index=True)[1]] = False
-        earlier = self.row[np.argmax(keys == keys[repeated.argmax()])]
-        self._refuse(repeated, None, f"row {earlier} has the same {what}. Keep one of them.")
-
-    def _require_probabilities(self, values: Floats, rows: Integers, columns: list[int]) -> None:
-        if (faulty := ~((values >= 0) & (values <= 1 + 1e-6))).any():
-            at, column = np.argwhere(faulty)[0]
-            value = "a blank" if np.isnan(values[at, column]) else f"{values[at, column]:g}"
-            problem = f"{value} is not a probability. Give a number from 0 to 1."
-            raise self._table.error(rows[at], columns[column], problem)
-
-    def _normalise(self) -> None:
-        values = self.probability
-        totals = np.bincount(self.state, values)[self.state]
-        faulty = np.abs(totals - 1) > rounding_allowance(values, len(self.actions))
-        problem = f"the state's probabilities sum to {totals[faulty.argmax()]:.7g}, not 1. Correct them."
-        self._refuse(faulty, None, problem)
-        self.probability = values / totals
-
-    def _refuse(self, faulty: Flags, column: int | None, problem: str, rows: Integers | None = None) -> None:
-        if faulty.any():
-            raise self._table.error((self.row if rows is None else rows)[faulty.argmax()], column, problem)
-
-
 def _without_notes(table: Table, columns: list[int], expected: set[str]) -> list[int]:
     """A column with an unexpected name, and with words but no digit, holds remarks."""
     doubtful = [at for at in columns if table.columns[at] not in expected and table.source.types[at] == "VARCHAR"]
-    if not doubtful:
-        return columns
-    tests = ", ".join(f"bool_and(NOT regexp_matches(c{at}, '(?i)\\d|^\\s*(true|false)\\s*$'))" for at in doubtful)
-    [wordy] = table.database.run(f"SELECT {tests} FROM ({table.source.query})")
+    tests = "".join(f", bool_and(NOT regexp_matches(c{at}, '(?i)\\d|^\\s*(true|false)\\s*$'))" for at in doubtful)
+    [(_, *wordy)] = table.database.run(f"SELECT count(*) {tests} FROM ({table.source.query})")
     notes = {at for at, is_note in zip(doubtful, wordy, strict=True) if is_note}
     return [at for at in columns if at not in notes]
 
 
-def _state_columns(table: Table, log: Log) -> list[int]:
-    if not log.state_columns:
-        if "state" in table:
-            raise InputError(f"{table.name} is keyed by state, but {log.name} has none. Name it with --state.")
-        return []
-    if all(name in table for name in log.state_columns):
-        return [table.position(name) for name in log.state_columns]
-    if len(log.state_columns) == 1:
-        if "state" in table:
-            return [table.position("state")]
-        if table.source.names[0] == "" and any(table.source.names):
-            return [0]  # A data frame's index, saved without a name.
-    names = {name.casefold() for name in table.columns}
-    if names <= {"action", "probability"} or names <= {action.casefold() for action in log.actions}:
-        return []  # The same in every state.
-    raise InputError(
-        f"{table.name} must give the state in {listing(log.state_columns)}, as {log.name} does. "
-        f"Its columns are {listing(table.columns)}."
-    )
+def _key_columns(table: Table, log: Log) -> dict[str, int]:
+    """Where the table has the log's columns of labels and of text. It may leave out any that it doesn't depend on."""
+    keys = {
+        name: table.position(name)
+        for name in (*log.state_columns, *log.levels)
+        if name in table and name not in log.actions
+    }
+    if numeric := [name for name in log.feature_columns if name in table and name not in {*keys, *log.actions}]:
+        raise InputError(
+            f"{table.name} is keyed by {listing(numeric)}, which {log.name} holds as numbers. Name it with --state."
+        )
+    if "state" in table and not keys:
+        if len(log.state_columns) != 1:
+            raise InputError(
+                f"{table.name} is keyed by 'state', but {log.name} has no one such column. Name it with --state."
+            )
+        return {log.state_columns[0]: table.position("state")}
+    indexed = table.source.names[0] == "" and any(table.source.names)  # By a data frame's index, saved without a name.
+    return {log.state_columns[0]: 0} if indexed and not keys and len(log.state_columns) == 1 else keys

@@ -2,25 +2,41 @@
 
 import numbers
 from dataclasses import dataclass
+from typing import Any
 
 from tdlab import checks
 from tdlab.errors import InputError
-from tdlab.logs.conventions import conventional_columns
+from tdlab.logs.conventions import conventional_columns, fractions, meanings
 from tdlab.tables import limits
-from tdlab.tables.table import Names, Table, listing
+from tdlab.tables.table import Table, listing
 
+ROLES = ("episode", "time", "state", "features", "action", "propensity", "terminated", "truncated", "next_state")
+ONLY_IF_NAMED = ("features", "cluster", "available")
+CHOICES = {"ends": ("terminated", "truncated"), "gaps": ("cut", "join"), "ties": ("keep",), "resets": ("drop", "keep")}
 _SEVERAL = ("episode", "cluster", "state", "next_state", "features")
-_ONLY_IF_NAMED = ("features", "cluster", "available")
 
 
 @dataclass(frozen=True)
 class Roles:
-    """The positions of the columns for each role that the log fills, named as in `Steps`."""
+    """The positions of the columns for each role that the log fills, named as in `Steps`, and `read_log`'s choices.
+
+    Attributes:
+        guessed: Those of "episode" and "time" that come from the rows' positions, though the user didn't say so.
+        meanings: SQL for what isn't simply a column.
+        continuous: The columns of actions that were left out, as they are no labels.
+    """
 
     columns: dict[str, list[int]]
     constant_reward: float | None
     policies: dict[str, dict[str, int]]
     one_step: bool
+    guessed: set[str]
+    meanings: dict[str, str]
+    continuous: list[int]
+    ends: str | None
+    gaps: str | None
+    ties: str | None
+    resets: str | None
 
     def __contains__(self, role: str) -> bool:
         return role in self.columns
@@ -37,25 +53,54 @@ class Roles:
     def needs_next_row(self) -> bool:
         return any(f"next_{role}" not in self for role in self.observed)
 
+    def unused(self, table: Table) -> list[int]:
+        return sorted(set(range(len(table.columns))).difference(*self.columns.values()))
 
-def find_roles(
-    table: Table, named: dict[str, Names | None], reward: str | float | None, policies: Names, one_step: bool
-) -> Roles:
-    """Roles from the columns that were `named`, and for the rest from the default names."""
-    constant = _constant(table, reward)
+    def described(self, table: Table) -> str:
+        """One line on what was read as what."""
+
+        def names(*roles: str) -> str:
+            return _few([table.columns[at] for role in roles for at in self[role]])
+
+        flags = names("terminated", "truncated")
+        parts = {
+            "episode": "each row"
+            if self.one_step
+            else names("episode") or ("up to a flag" if flags else "by position"),
+            "order": "" if self.one_step else names("time") or "row order",
+            "state": names("state", "features") or "none",
+            "action": names("action"),
+            "reward": names("reward") or f"{self.constant_reward:g} a row",
+            "endings": "" if self.one_step else ", else ".join(filter(None, (flags, self.ends))),
+            "unused": _few([table.columns[at] for at in self.unused(table)]),
+        }
+        return "; ".join(f"{role}={text}" for role, text in parts.items() if text)
+
+
+def _few(names: list[str]) -> str:
+    return ",".join(name[:40] for name in names[:6]) + f" and {len(names) - 6:,} more" * (len(names) > 6)
+
+
+def find_roles(table: Table, given: dict[str, Any]) -> Roles:
+    """Roles from the columns that `read_log`'s keywords name, and for the rest from the default names."""
+    reward, policies, constant = given["reward"], given["policy_columns"], _constant(table, given["reward"])
+    named = {role: given[role] for role in ROLES + ONLY_IF_NAMED}
     if constant is None:
-        named = named | {"reward": None if reward is None else str(reward)}
+        named["reward"] = None if reward is None else str(reward)
     columns = {role: table.select(names) for role, names in named.items() if names is not None}
     taken = {at for role, positions in columns.items() if role != "features" for at in positions}
-    for role in (role for role, names in named.items() if names is None and role not in _ONLY_IF_NAMED):
+    for role in (role for role, names in named.items() if names is None and role not in ONLY_IF_NAMED):
         default = "t" if role == "time" else role
         if default in table and table.position(default) not in taken:
             columns[role] = [table.position(default)]
-    for role, positions in conventional_columns(table, not columns.keys() & {"state", "features"}).items():
-        if role in named and role not in columns and taken.isdisjoint(positions):
-            columns[role] = positions
-    if columns.get("state") == []:
-        del columns["state"]
+    found = conventional_columns(table, not columns.keys() & {"state", "features"})
+    found = {role: own for role, own in found.items() if role in named.keys() - columns and taken.isdisjoint(own)}
+    guessed = {"episode", "time"} - columns.keys() - found.keys()
+    columns = {role: own for role, own in (columns | found).items() if own or role not in ("state", "episode", "time")}
+    action, continuous = columns.get("action", []), []
+    if ("action" in found and len(action) > 1) or fractions(table, action, 0 if "action" in found else 0.25):
+        continuous = columns.pop("action")
+        columns.pop("propensity", None)  # It is a density.
     for role, positions in columns.items():
         if not positions or (len(positions) > 1 and role not in _SEVERAL):
             raise InputError(f"{table.name}: {len(positions)} columns were given for {role}. Name one.")
@@ -73,8 +118,28 @@ def find_roles(
         if role in columns and len(following := _successors(table, columns[role])) == len(columns[role]):
             columns[f"next_{role}"] = following
     _settle_next_state(table, columns, named["next_state"] is not None)
-    nothing_links_rows = not columns.keys() & {"state", "features", "episode", "terminated", "truncated"}
-    return Roles(columns, constant, actions, one_step or nothing_links_rows)
+    one_step = given["one_step"] or not columns.keys() & {"state", "features", "episode", "terminated", "truncated"}
+    choices = {name: given[name] for name in CHOICES}
+    choices["ends"] = "terminated" if one_step else _settle_ends(table.name, columns, given["ends"])
+    conventional = {role: own for role, own in columns.items() if role != "terminated" or role in found}
+    sql = meanings(table, conventional, choices["ends"])
+    return Roles(columns, constant, actions, one_step, set() if one_step else guessed, sql, continuous, **choices)
+
+
+def _settle_ends(name: str, columns: dict[str, list[int]], ends: str | None) -> str | None:
+    if columns.keys() & {"terminated", "truncated"}:
+        return ends
+    alone = "" if "episode" in columns else " If each row is a decision of its own, give --one-step."
+    if ends is None:
+        raise InputError(
+            f"{name} has no column 'terminated' or 'truncated' to say how episodes end. Name one with "
+            f"--terminated, or give --ends terminated (they finished) or --ends truncated (were cut off).{alone}"
+        )
+    if ends == "terminated" and not columns.keys() & {"episode", "time", "next_state", "next_features"}:
+        raise InputError(
+            f"{name} doesn't say which rows make an episode. Name --episode, or --time for just one.{alone}"
+        )
+    return ends
 
 
 def _constant(table: Table, reward: str | float | None) -> float | None:

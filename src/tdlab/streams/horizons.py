@@ -11,18 +11,8 @@ import numpy as np
 
 from tdlab import checks
 from tdlab.arrays import Floats
+from tdlab.durations import SECONDS, UNITS
 from tdlab.errors import InputError
-
-_UNITS = {
-    1e-6: "us microsecond microseconds",
-    1e-3: "ms millisecond milliseconds",
-    1.0: "s sec secs second seconds",
-    60.0: "min m mins minute minutes",
-    3600.0: "h hr hrs hour hours",
-    86400.0: "d day days",
-    604800.0: "w week weeks",
-}
-_SECONDS = {name: seconds for seconds, names in _UNITS.items() for name in names.split()}
 
 
 @dataclass(frozen=True)
@@ -91,13 +81,13 @@ def _moment(time: Any) -> Any:
 def _parse(horizon: Any) -> Horizon:
     if isinstance(horizon, timedelta | np.timedelta64):
         seconds = float(as_seconds(horizon))
-        unit = max((unit for unit in _UNITS if seconds % unit == 0), default=1.0)
-        horizon = f"{seconds / unit:.15g}{_UNITS[unit].split()[0]}"
+        unit = max((unit for unit in UNITS if seconds % unit == 0), default=1.0)
+        horizon = f"{seconds / unit:.15g}{UNITS[unit].split()[0]}"
     spelled = re.fullmatch(r"(\d+\.?\d*(?:e[-+]?\d+)?|\.\d+)\s*([a-z]*)", str(horizon).strip().lower())
     if spelled:
         number, suffix = float(spelled[1]), spelled[2]
-        if math.isfinite(number) and (number > 0 and suffix in _SECONDS if suffix else number >= 1):
-            return Horizon(f"{number:.15g}{suffix}", number * _SECONDS.get(suffix, 1.0), bool(suffix))
+        if math.isfinite(number) and (number > 0 and suffix in SECONDS if suffix else number >= 1):
+            return Horizon(f"{number:.15g}{suffix}", number * SECONDS.get(suffix, 1.0), bool(suffix))
     raise InputError(
         f"{horizon!r} is not a horizon. Give a number of rows, 1 or more, or a span such as 250ms, 30s, 5min, 2h or 1d."
     )

@@ -1,0 +1,49 @@
+"""How much a step's successor counts: by the row, or by the time that passes."""
+
+from typing import Any
+
+import numpy as np
+
+from tdlab import checks
+from tdlab.arrays import Floats
+from tdlab.durations import parse_duration
+from tdlab.errors import InputError
+from tdlab.logs import Log
+
+
+class Discount:
+    """`rate` for each row, or for each span `per` of the log's time.
+
+    Attributes:
+        usual, greatest: The mean and the most, of one step.
+        note: What the user should know of it, if anything.
+    """
+
+    def __init__(self, log: Log, rate: float, per: str | float | None = None) -> None:
+        self.rate = self.usual = self.greatest = checks.number("discount", rate, 0, 1)
+        self._span, self.note = None if per is None else _span(log, per), ""
+        if self._span:
+            total, greatest = log.reduce(lambda steps: ((each := self(steps)).sum(), [each.max()]))
+            self.usual, self.greatest = total / log.transitions, max(greatest)
+        elif log.timing and log.uneven and 0 < self.rate < 1:
+            self.note = (
+                f"The times in {log.timing.column!r} are unevenly spaced, but the discount counts rows. To discount by "
+                f"elapsed time, give --discount-per, such as {'30d' if log.timing.time.per_second else 1}."
+            )
+
+    def __call__(self, steps: Any) -> Floats:
+        return np.asarray(self.rate ** (steps.elapsed / self._span)) if self._span else np.full(len(steps), self.rate)
+
+
+def _span(log: Log, per: str | float) -> float:
+    if log.timing is None:
+        raise InputError(f"--discount-per needs episodes with times. Name the column of {log.name} with --time.")
+    (length, has_unit), where = parse_duration("--discount-per", per), f"{log.name}, column {log.timing.column!r}"
+    if log.timing.time.ambiguous:
+        raise InputError(f"{where}: the dates could be day first or month first. Say which with --time-format.")
+    if has_unit != bool(log.timing.time.per_second):
+        held = (
+            "bare numbers. Give --discount-per as one too" if has_unit else "dates. Give --discount-per a unit, as 30d"
+        )
+        raise InputError(f"{where} holds {held}.")
+    return length
