@@ -10,6 +10,7 @@ from scipy.linalg import lapack
 
 from tdlab.arrays import Floats, Matrix, as_dense
 from tdlab.errors import InputError
+from tdlab.solvers.bordered import Bordered, corner
 from tdlab.solvers.moments import Moments
 
 _MOST_TO_WHITEN = 4096
@@ -18,6 +19,7 @@ _MOST_FOR_DENSE_LU = 1500
 _SHIFT = 1e-9
 NEGLIGIBLE_RIDGE = 30 * _SHIFT
 """For each row. It settles which of some redundant features gets the weight, and a smaller one would go unseen."""
+_TOLERANCE, _TOLERANCE_OF_CORRECTIONS = 1e-8, 1e-4
 _CLEARLY_INDEPENDENT = 1e-10
 
 
@@ -46,12 +48,10 @@ class System:
 
     def factors(self, ridge: Floats | float = 0.0) -> "Factors":
         """Of A, with a ridge on its diagonal: one for all features, or one for each."""
-        a: Any = self.moments.a
         if not np.any(ridge):
-            return Factors(a, self.basis)
-        ridges = np.full(a.shape[0], ridge, float)
-        diagonal = np.diag(ridges) if isinstance(a, np.ndarray) else sparse.diags_array(ridges)
-        return Factors(a + diagonal, (np.where(size := self.moments.c.diagonal() + ridges, size, np.inf)) ** -0.5)
+            return Factors(self.moments.a, self.basis)
+        size = self.moments.c.diagonal() + ridge
+        return Factors(self.moments.a, np.where(size, size, np.inf) ** -0.5, ridge)
 
     def fixed_point(self, ridge: Floats | float = 0.0) -> Floats:
         """The w with (A + ridge I)w = b. It has no part in directions that the rows never excite."""
@@ -68,26 +68,38 @@ class Factors:
 
     Args:
         basis: Its columns span the solutions, and in them the matrix's entries are of order 1. A vector is a diagonal.
+        ridge: Added to the diagonal. It needs a basis that is a vector.
     """
 
-    def __init__(self, matrix: Any, basis: Any) -> None:
+    def __init__(self, matrix: Any, basis: Any, ridge: Floats | float = 0.0) -> None:
         self._inward: Callable[[Any], Any]
         self._outward: Callable[[Any], Any]
         if basis.ndim == 1:
-            scaled = _scaled(matrix, basis)
+            scales = basis
             self._inward = self._outward = lambda vectors: (basis * vectors.T).T
         else:
-            scaled = basis.T @ matrix @ basis
+            matrix, scales = basis.T @ _written_out(matrix) @ basis, np.ones(basis.shape[1])
             self._inward, self._outward = basis.T.__matmul__, basis.__matmul__
-        size = scaled.shape[0]
-        self._dense: Any = None
-        self._sparse: Any = None
-        if isinstance(scaled, np.ndarray) or (size <= _MOST_FOR_DENSE_LU and scaled.nnz > size):
-            self._matrix: Any = scaled if isinstance(scaled, np.ndarray) else scaled.tocsr()
-            self._dense = linalg.lu_factor(as_dense(scaled) + _SHIFT * np.eye(size), overwrite_a=True)
+        size, ridges = len(scales), ridge * scales**2
+        shifted = ridges + _SHIFT
+        self._product = _product(matrix, scales, ridges)
+        self._solve_shifted: Callable[[Floats, bool, float], Floats]
+        coupled = isinstance(matrix, Bordered) or matrix.size > size
+        if isinstance(matrix, np.ndarray) or (size <= _MOST_FOR_DENSE_LU and coupled):
+            scaled = as_dense(matrix) * scales[:, None] * scales
+            scaled[np.diag_indices(size)] += shifted
+            lu: Any = linalg.lu_factor(scaled, overwrite_a=True)
+            self._solve_shifted = lambda b, t, _: linalg.lu_solve(lu, b, 1 if t else 0, check_finite=False)
         else:
-            self._matrix = scaled.tocsr()
-            self._shifted = self._matrix + _SHIFT * sparse.eye_array(size)
+            from tdlab.solvers.krylov import Krylov
+
+            def entries() -> Any:
+                scaling = sparse.diags_array(scales)
+                return scaling @ matrix.tocsr() @ scaling + sparse.diags_array(shifted)
+
+            head = slice(len(matrix.corner) if isinstance(matrix, Bordered) else 0)
+            block = corner(matrix, head.stop) * scales[head, None] * scales[head] + np.diag(shifted[head])
+            self._solve_shifted = Krylov(_product(matrix, scales, shifted), entries, block).solve
 
     def solve(self, target: Floats) -> Floats:
         """The w with Aw = target."""
@@ -101,12 +113,14 @@ class Factors:
         """Each round is an implicit step along TD's own mean dynamics. So a singular system gets the answer that TD
         would reach from zero (a loop with no reward is worth 0), and one with no answer is found out.
         """
-        matrix, target = self._matrix.T if transposed else self._matrix, self._inward(target)
+        target = self._inward(target)
         if not target.any():
             return np.asarray(self._outward(target))
-        solution = self._solve_shifted(target, transposed)
+        solution = self._solve_shifted(target, transposed, _TOLERANCE)
         for _ in range(20):
-            correction = self._solve_shifted(target - matrix @ solution, transposed)
+            correction = self._solve_shifted(
+                target - self._product(solution, transposed), transposed, _TOLERANCE_OF_CORRECTIONS
+            )
             solution = solution + correction
             if np.abs(correction).max() <= 1e-6 * np.abs(solution).max() < np.inf:
                 return np.asarray(self._outward(solution))
@@ -114,22 +128,6 @@ class Factors:
             "These rows determine no finite values. With a discount of 1, that happens when some states collect "
             "reward and never reach a terminated row. Lower the discount, or mark where episodes terminate."
         )
-
-    def _solve_shifted(self, target: Floats, transposed: bool) -> Any:
-        if self._dense is not None:
-            return linalg.lu_solve(self._dense, target, trans=1 if transposed else 0, check_finite=False)
-        if target.ndim == 2:
-            return np.column_stack([self._solve_shifted(column, transposed) for column in target.T])
-        from scipy.sparse.linalg import gmres, splu
-
-        # States that mix quickly fill LU in but suit GMRES; long chains are the other way round.
-        if self._sparse is None:
-            matrix = self._shifted.T if transposed else self._shifted
-            solution, failed = gmres(matrix, target, rtol=1e-10, restart=40, maxiter=10)
-            if not failed:
-                return solution
-            self._sparse = splu(self._shifted.tocsc())
-        return self._sparse.solve(target, "T" if transposed else "N")
 
 
 def require_few_overlapping(count: int) -> None:
@@ -140,13 +138,21 @@ def require_few_overlapping(count: int) -> None:
         )
 
 
-def _scaled(matrix: Any, factors: Floats) -> Any:
-    """With each row and each column times its factor."""
-    if isinstance(matrix, np.ndarray):
-        return matrix * factors[:, None] * factors
-    rows = matrix.tocsr()
-    entries = rows.data * np.repeat(factors, np.diff(rows.indptr)) * factors[rows.indices]
-    return sparse.csr_array((entries, rows.indices, rows.indptr), rows.shape)
+def _product(matrix: Any, scales: Floats, diagonal: Floats) -> Callable[[Floats, bool], Floats]:
+    """With the matrix or its transpose, scaled on both sides and with a diagonal added. The matrix isn't copied."""
+    both = matrix, matrix.T
+
+    def product(vectors: Floats, transposed: bool) -> Floats:
+        result: Floats = (both[transposed] @ (scales * vectors.T).T).T
+        result *= scales
+        result += diagonal * vectors.T
+        return result.T
+
+    return product
+
+
+def _written_out(matrix: Any) -> Any:
+    return matrix.tocsr() if isinstance(matrix, Bordered) else matrix
 
 
 def _unit_scaling(squares: Floats) -> Any:
@@ -160,7 +166,7 @@ def whiten(gram: Any, principal: bool = True) -> tuple[Matrix, int | None]:
 
     If `principal`, they are the principal components, the largest last. Any others are quicker to find.
     """
-    scaling = _unit_scaling(gram.diagonal())
+    gram, scaling = _written_out(gram), _unit_scaling(gram.diagonal())
     seen = scaling.shape[1]
     correlations = scaling.T @ gram @ scaling
     if (correlations != 0).sum() == seen:
