@@ -119,3 +119,44 @@ def test_row_policies_carry_over_from_batch_to_batch(monkeypatch, memory):
         for steps in log.batches():
             assert policy.choices(steps)[0][:, 1:] == pytest.approx(steps.features)
             assert policy.choices(steps)[1][:, 1:] == pytest.approx(steps.next_features)
+
+
+@pytest.mark.parametrize(
+    "actions",
+    [
+        ["1", "2", "10"],
+        ["dose2", "dose10", "dose1"],
+        ["low", "medium", "high"],
+        ["b", "C", "a"],
+        pd.Categorical(["stay", "go", "wait"], ["wait", "stay", "go"]),
+    ],
+)
+def test_unnamed_columns_need_the_actions_to_have_one_order(actions):
+    log = read_log(pd.DataFrame({"action": actions, "reward": 1, "x": 0.5}), features="x", one_step=True)
+
+    def chances(states):
+        return np.tile([0.5, 0.3, 0.2], (len(states), 1))
+
+    with pytest.raises(InputError, match="classes_"):
+        read_policy(chances, log)
+    chances.classes_ = list(actions)
+    assert read_policy(chances, log).taken(next(log.batches())) == pytest.approx([0.5, 0.3, 0.2])
+
+
+def test_the_order_that_was_taken_is_noted():
+    log = read_log(pd.DataFrame({"action": ["mail", "call"], "reward": 1}))
+    assert "'call', 'mail'" in read_policy(lambda states: [[0.2, 0.8]], log).note
+
+
+@pytest.mark.parametrize(
+    "options", [{"state": "tier,plan"}, {"state": "tier", "features": "plan"}, {"state": "", "features": "tier,plan"}]
+)
+def test_a_policy_may_leave_out_columns_of_the_state(options):
+    rows = pd.DataFrame({"tier": list("aabb"), "plan": ["pro", "free"] * 2, "action": list("xxyy"), "reward": 1})
+    log = read_log(rows, one_step=True, **options)
+    by_plan = pd.DataFrame({"plan": ["free", "pro"], "x": [0.1, 0.7], "y": [0.9, 0.3]})
+    by_both = pd.DataFrame({"plan": rows.plan, "tier": rows.tier, "action": list("xyyx")})
+    assert read_policy(by_plan, log).taken(next(log.batches())) == pytest.approx([0.7, 0.1, 0.3, 0.9])
+    assert read_policy(by_both, log).taken(next(log.batches())) == pytest.approx([1, 0, 1, 0])
+    with pytest.raises(InputError, match=r"lacks.*'pro'"):
+        read_policy(by_plan[:1], log).taken(next(log.batches()))

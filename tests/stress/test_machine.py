@@ -245,3 +245,33 @@ def test_forked_workers_learn_and_leave_their_parents_log_alone(python, log):
         print(answers == [work(None)] * 2, answers[0][0])
     """
     assert finished(python(script))[:2] == (0, f"True {round(sum(range(1000)) / 7)}\n")
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGKILL"])
+def test_no_copy_of_a_log_outlives_its_run(python, log, tmp_path, name):
+    script = f"""
+        import signal
+        from tdlab.logs import log
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+        def endless(table, roles):
+            print(flush=True)
+            table.database.run("SELECT sum(hash(range)) FROM range(1000000000000000)")
+        log.OrderedRows = endless
+        {COMMAND}
+    """
+    (scratch := tmp_path / "scratch").mkdir()
+    running = python(script, *FIT, TMPDIR=scratch)
+    running.stdout.readline()
+    assert finished(python(COMMAND, "--version", TMPDIR=scratch))[0] == 0
+    assert len(list(scratch.iterdir())) == 1
+    running.send_signal(number := getattr(signal, name))
+    assert finished(running)[0] == (-number if name == "SIGKILL" else 128 + number)
+    if name == "SIGKILL":
+        finished(python(COMMAND, "--version", TMPDIR=scratch))
+    assert not list(scratch.iterdir())
+
+
+@pytest.mark.parametrize("arguments", [["fit", "named.csv", "--discount=1"], ["analyze", "baird"], ["sweep", "--help"]])
+def test_output_that_lacks_some_characters(python, tmp_path, arguments):
+    (tmp_path / "named.csv").write_text("state,reward,terminated,价格\nA,1,1,2\n", encoding="utf-8")
+    assert finished(python(COMMAND, *arguments, PYTHONIOENCODING="ascii"))[0] == 0

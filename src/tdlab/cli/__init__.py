@@ -25,6 +25,7 @@ app = App(
     default_parameter=Parameter(negative=()),
     help_format="plaintext",
     result_action="return_value",
+    suppress_keyboard_interrupt=False,
 )
 app.command(evaluate)
 app.command(fit)
@@ -39,9 +40,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0 on success, 1 if learning diverged, and 2 for bad input."""
     say_what_the_library_logs()
     remove_abandoned()
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # Its encoding may lack some of the text.
+    for file in (sys.stdout, sys.stderr):
+        if isinstance(file, io.TextIOWrapper):
+            file.reconfigure(errors="backslashreplace")  # Its encoding may lack some of the text.
     heard: list[int] = []
     try:
         with repeating_lost_interrupts(), stopping_like_ctrl_c() as heard:

@@ -37,7 +37,7 @@ def evaluate(
     policies = list(dict.fromkeys([*(policy or ()), *(columns.policy_columns or ())]))
     if not policies:
         raise InputError("There is no policy to evaluate. Give --policy FILE, or --policy-columns 'p_*'.")
-    require_picture(plot, log, *policies)
+    require_picture(plot, log, *policy or ())
     with progress_bar("Evaluating") as progress:
         ranking = evaluation.evaluate(
             log,

@@ -58,9 +58,9 @@ def fit(
     policies = {*(columns.policy_columns or ()), policy} - {None}
     if len(policies) > 1:
         raise InputError("fit learns about one policy. Give --policy or --policy-columns, once.")
-    policy = next(iter(policies), None)
     if out is not None:
         require_writable(out, inputs=(log, policy))
+    policy = next(iter(policies), None)
     settings: dict[str, Any] = {
         "trace_decay": trace_decay,
         "step_size": step_size,
