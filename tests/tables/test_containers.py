@@ -80,6 +80,7 @@ def test_columns_in_memory_that_differ_only_in_case():
     [
         ({501: '"oops'}, "row 501: a quote is never closed"),
         ({3: '"oops'}, "row 3: a quote is never closed"),
+        ({500: '5" disk', 501: ' "a""b'}, "row 501: a quote is never closed"),
         ({1001: '"oops'}, "row 1001: a quote is never closed"),
         ({501: '"oops', 600: 'ten"'}, "row 501: a stray quote"),
         ({501: '"oops', 502: '"fine"'}, "row 501: a stray quote"),
@@ -89,6 +90,12 @@ def test_a_stray_quote_costs_no_row(saved, read, notes, problem):
     rows = "".join(f"{row},1,{notes.get(row, 'ok')}\n" for row in range(1, 1002))
     with pytest.raises(InputError, match=problem):
         read(saved(f"t,reward,note\n{rows}"))
+
+
+@pytest.mark.parametrize("read", [read_table, piped])
+def test_a_stray_quote_in_the_header_costs_no_row(saved, read):
+    with pytest.raises(InputError, match="stray quote in the header"):
+        read(saved('t,reward,"note\n' + "1,1,ok\n" * 200))
 
 
 def test_quotes_that_are_meant(saved):
@@ -118,8 +125,8 @@ def test_r_writes_no_heading_over_row_names(saved, text):
 
 def test_a_workbook_with_a_title_and_several_sheets(tmp_path, caplog):
     rows = [["Report"], [], ["a", "b", "c"], [1, 2.5, True], [], [3, 4, False]]
-    assert numbers(workbook(tmp_path / "log.xlsx", [], rows, [["z"], [9]])) == [[1, 2.5, 1], [3, 4, 0]]
-    assert "Reading the first, 'Sheet2'" in caplog.text
+    assert numbers(workbook(tmp_path / "log.xlsx", [], [["Notes"]], rows)) == [[1, 2.5, 1], [3, 4, 0]]
+    assert "Reading the largest, 'Sheet3'" in caplog.text
 
 
 def test_other_files_are_refused_as_what_they_are(tmp_path):
@@ -185,7 +192,7 @@ def test_many_columns_are_read_as_few_are(saved, tmp_path):
 
 def test_a_terminal_is_shown_escape_codes_as_text(saved, monkeypatch):
     leader, follower = os.openpty()
-    with open(leader, "rb", buffering=0) as screen, open(follower, "w") as terminal:
+    with os.fdopen(leader, "rb", buffering=0) as screen, os.fdopen(follower, "w") as terminal:
         monkeypatch.setattr(sys, "stdout", terminal)
         read_table(saved("a\x1b[1m\nb\x1b[2J\n")).write_with("value", [1])
         terminal.flush()

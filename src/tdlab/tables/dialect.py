@@ -59,7 +59,10 @@ def find_dialect(lines: list[str], separator: str | None, header: bool | None) -
     filled = min(len(first), max(map(_span, body)))
     names = first[:filled] if header else [""] * filled
     skip = max((end for end in every_row if end < top + header), default=0)
-    return Dialect(separator, skip, len(first), names, find_decimal(body, separator))
+    dialect = Dialect(separator, skip, len(first), names, find_decimal(body, separator))
+    if any(_holds_rows(cells, dialect) for end, cells in every_row.items() if end <= skip):
+        raise csv.Error("a stray quote in the header joins it to the rows after it")
+    return dialect
 
 
 def check_decimal(decimal: str | None) -> None:
@@ -116,7 +119,7 @@ def _has_value(cells: list[str]) -> bool:
 def _holds_rows(cells: list[str], dialect: Dialect) -> bool:
     """Whether each line of a row that spans several would be a row by itself."""
     lines = [line.split(dialect.separator) for line in dialect.separator.join(cells).split("\n") if line.strip()]
-    return len(lines) > 1 and all(len(line) >= len(dialect.names) and _has_value(line) for line in lines)
+    return len(lines) > 1 and min(map(len, lines)) >= len(dialect.names) and all(map(_has_value, lines[1:]))
 
 
 def _has_row_names(rows: list[list[str]], first_line: str) -> bool:

@@ -41,7 +41,9 @@ def open_source(database: Database, source: Any, separator: str | None, encoding
     except UnicodeError:
         other = f"is not {encoding} text. Save it as that, or change --encoding."
         raise InputError(f"{database.name} {NOT_UTF8 if encoding == 'utf-8' else other}") from None
-    except (LookupError, EOFError, csv.Error, zlib.error, lzma.LZMAError, OSError) as error:
+    except csv.Error as error:
+        raise InputError(f"Can't read {database.name}: {error}. Correct the file.") from None
+    except (LookupError, EOFError, zlib.error, lzma.LZMAError, OSError) as error:
         if getattr(error, "errno", None):  # The system's fault, not the file's.
             raise
         raise InputError(f"Can't read {database.name}: {error}. Check the file and --encoding.") from None
@@ -118,13 +120,13 @@ def _from_workbook(database: Database, file: Path) -> Path:
         with file.open("rb") as opened:
             book = python_calamine.load_workbook(opened)
         every = (book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names)
-        sheets = [sheet for sheet in every if sheet.height]
+        sheets = sorted((sheet for sheet in every if sheet.height), key=lambda sheet: -sheet.height * sheet.width)
     except python_calamine.CalamineError:
         raise InputError(
             f"{database.name} is a ZIP archive, or a locked or damaged workbook. Unpack it, or save it as CSV."
         ) from None
     if len(sheets) > 1:
-        note = "%s has %d sheets with cells. Reading the first, %r; to read another, move it to the front."
+        note = "%s has %d sheets with cells. Reading the largest, %r; to read another, save it by itself."
         logging.getLogger(__name__).warning(note, database.name, len(sheets), sheets[0].name)
     rows = sheets[0].to_python() if sheets else []
     # A workbook holds every number as a float.
@@ -164,7 +166,7 @@ def _pointer(key: str) -> str:
 
 def _nesting(shape: Any) -> Any:
     """Only arrays and records are taken from DuckDB's guess at a value's type."""
-    if isinstance(shape, dict) and 0 < len(shape) <= limits.MOST["features"]:
+    if isinstance(shape, dict) and 0 < len(set(map(str.lower, shape))) == len(shape) <= limits.MOST["features"]:
         return {key: _nesting(inner) for key, inner in shape.items()}
     return [_nesting(shape[0])] if isinstance(shape, list) else "VARCHAR"
 
@@ -183,8 +185,10 @@ def _frame(database: Database, frame: Any) -> Source:
 def _text(database: Database, file: Path, dialect: Dialect) -> Source:
     limits.require_within(database.name, "columns", dialect.width, "Keep only the columns that you need.")
     with file.open(encoding="utf-8") as text:
-        # DuckDB drops the rows that follow an open quote, so it is given only quotes that have been checked.
-        if dialect.separator == " " or any('"' in block for block in iter(lambda: text.read(1 << 20), "")):
+        blocks = iter(lambda: text.read(1 << 20) + text.readline(), "")
+        # DuckDB drops the rows that follow an open quote, so a quote that outlasts its line is not left to it.
+        open_quote = re.compile(rf'"(?<![^{re.escape(dialect.separator)}\n ]")(?:[^"\n]++|"")*+(?!")')
+        if dialect.separator == " " or any(map(open_quote.search, blocks)):
             text.seek(0)
             rows = whole_rows(itertools.islice(text, dialect.skip, None), dialect, database.name)
             file = _as_csv(database, (cells for _, cells in rows))
