@@ -99,6 +99,7 @@ def test_a_stray_quote_in_the_header_costs_no_row(saved, read):
 
 
 def test_quotes_that_are_meant(saved):
+    assert labels(saved('note,x,y\n"a,b,c\nd",1,2\n'), "note") == ["a,b,c\nd"]
     file = saved('t,x,note\n1,1,"Dear Ann,\n\nyes, 2 please"\n2,1,5" disk\n3,1,"a ""b"""')
     notes = ["Dear Ann,\n\nyes, 2 please", '5" disk', 'a "b"']
     assert labels(file, "note") == [row[2] for row in piped(file)] == notes

@@ -60,7 +60,7 @@ def find_dialect(lines: list[str], separator: str | None, header: bool | None) -
     names = first[:filled] if header else [""] * filled
     skip = max((end for end in every_row if end < top + header), default=0)
     dialect = Dialect(separator, skip, len(first), names, find_decimal(body, separator))
-    if any(_holds_rows(cells, dialect) for end, cells in every_row.items() if end <= skip):
+    if any(_holds_rows(cells, dialect, header=True) for end, cells in every_row.items() if end <= skip):
         raise csv.Error("a stray quote in the header joins it to the rows after it")
     return dialect
 
@@ -116,10 +116,11 @@ def _has_value(cells: list[str]) -> bool:
     return any(_VALUE.fullmatch(cell.strip()) for cell in cells)
 
 
-def _holds_rows(cells: list[str], dialect: Dialect) -> bool:
-    """Whether each line of a row that spans several would be a row by itself."""
+def _holds_rows(cells: list[str], dialect: Dialect, header: bool = False) -> bool:
+    """Whether most lines of a row that spans several would be rows by themselves."""
     lines = [line.split(dialect.separator) for line in dialect.separator.join(cells).split("\n") if line.strip()]
-    return len(lines) > 1 and min(map(len, lines)) >= len(dialect.names) and all(map(_has_value, lines[1:]))
+    whole = [at for at, line in enumerate(lines) if len(line) >= len(dialect.names)]
+    return len(lines) > 1 and sum(_has_value(lines[at]) or (header and not at) for at in whole) > len(lines) / 2
 
 
 def _has_row_names(rows: list[list[str]], first_line: str) -> bool:
