@@ -2,7 +2,7 @@ PYTHON ?= python3
 BENCH_PYTHON ?= python3.12
 BIN := "$(CURDIR)"/.venv/bin
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test test-lowest lint docs bench
 
 demo: .venv/installed
 	mkdir -p build/demo
@@ -11,6 +11,15 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto
+
+# Only what users install is held to its lowest version. The test tools are the latest that suit those.
+test-lowest:
+	$(PYTHON) -m venv --clear build/lowest
+	build/lowest/bin/pip install -q uv
+	build/lowest/bin/uv pip compile -q pyproject.toml --python build/lowest/bin/python --no-deps \
+		--resolution lowest-direct --extra dask --extra datasets --extra gymnasium -o build/lowest/pins.txt
+	build/lowest/bin/uv pip install -q --python build/lowest/bin/python -c build/lowest/pins.txt -e '.[dev]'
+	build/lowest/bin/pytest -q
 
 # To check the types of tdlab.nn, first: .venv/bin/pip install torch==2.13.0
 lint: .venv/installed-dev

@@ -75,7 +75,7 @@ class Advantages:
         self._target, self._encoder = target, encoder
         rows = folds.reduce_sample(lambda part: (encoder.logged(part), td_errors(part)))
         # A fold's TD errors must not reach its own g, even through the values that the others' errors rest on.
-        sums = {fold: (x.cross(x), x.total(errors.T)) for fold, (x, errors) in rows.items()}
+        sums = {fold: (x.cross(x, True), x.total(errors.T)) for fold, (x, errors) in rows.items()}
         training = {fold: without(sums, fold) for fold in range(folds.count)}
         systems = {fold: System(Moments(gram, totals[fold], gram, 1)) for fold, (gram, totals) in training.items()}
         ratios = folds.reduce_sample(target.ratios)

@@ -1,5 +1,8 @@
 """The pipeline from a log and a policy to estimates: features, two passes, and the choice of settings."""
 
+import functools
+import itertools
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +24,7 @@ from tdlab.fitting.blocks import Block, Clock
 from tdlab.fitting.critic import Critic, Ratios, on_policy, trees_for_residuals
 from tdlab.fitting.discounting import Discount
 from tdlab.fitting.encoder import Encoder, column_encoder, history
-from tdlab.fitting.folds import Folds, Part, whole
+from tdlab.fitting.folds import Folds, Part, whole, without
 from tdlab.fitting.target import Target
 from tdlab.fitting.trees import QUICK, Booster, Trees
 from tdlab.logs import Log, Policy
@@ -30,6 +33,8 @@ _REACH = 4.0
 """A number counts as at most so many standard deviations from its mean, so that no outlier takes a huge weight."""
 _ROWS_PER_COLUMN, _MOST_LINEAR = 50, 512
 """More columns make the linear systems noisy, and slow. The trees still read them all."""
+_MOST_HELD = 4_000_000
+"""Products of a dense feature with any other. Each takes some 250 bytes in the sums of all the folds."""
 _TREE_TRACE_DECAY, _STANDARD_ERRORS = 0.8, 2.5
 _RECENT, _LARGEST_RATIO = 0.7, 10.0
 
@@ -91,12 +96,7 @@ class Evaluator:
         classical = Classical(folds, target, encoder, actions)
         progress(0.3)
 
-        sums = folds.reduce(
-            lambda part: ({key: gains[key].sums(part, ratios(part)) for key in gains}, classical.sums(part))
-        )
-        for key, gain in gains.items():
-            gain.solve({fold: own[key] for fold, (own, _) in sums.items()})
-        classical.solve(whole({fold: own for fold, (_, own) in sums.items()}))
+        self._solve(list(gains.values()), classical, ratios)
         advantages = Advantages(folds, target, actions, gains[None, self._fullest].td_errors)
         progress(0.7)
 
@@ -139,6 +139,23 @@ class Evaluator:
                 "ridge": advantages.ridge,
             },
         )
+
+    def _solve(self, gains: list[Gain], classical: Classical, ratios: Ratios) -> None:
+        """In one pass, if there is room to hold every fold's sums; or else in a pass for each system."""
+        folds = self.folds
+        if sum(gain.encoder.width * gain.encoder.dense_width for gain in gains) <= _MOST_HELD:
+            sums = folds.reduce(
+                lambda part: {each: each.sums(part, ratios(part)) for each in gains} | {None: classical.sums(part)}
+            )
+            classical.solve(whole({fold: own.pop(None) for fold, own in sums.items()}))
+            for fold in sums:
+                for gain, others in without(sums, fold).items():
+                    gain.solve(fold, *others)
+            return
+        classical.solve(folds.total(classical.sums))
+        for gain, fold in itertools.product(gains, range(folds.count)):
+            terms = (gain.sums(part, ratios(part)) for part in folds.parts(but=fold))
+            gain.solve(fold, *functools.reduce(lambda total, more: tuple(map(operator.iadd, total, more)), terms))
 
     def _with_trees(self, encoder: Encoder, ratios: Ratios) -> Encoder:
         """With one more feature: what these miss of a policy's values. Labels alone miss nothing of the state."""

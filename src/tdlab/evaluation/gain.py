@@ -7,16 +7,18 @@ docs/evaluate.md derives the score. With everything fitted on other folds, an ep
 It is the performance difference lemma, made doubly robust as in double reinforcement learning.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tdlab.arrays import Floats, as_dense
+from tdlab.arrays import Floats
 from tdlab.evaluation.statistic import by_cluster
 from tdlab.evaluation.views import View
 from tdlab.fitting.critic import one_step_moments, split
 from tdlab.fitting.encoder import Encoder
-from tdlab.fitting.folds import Folds, Part, whole, without
+from tdlab.fitting.folds import Folds, Part
+from tdlab.solvers.bordered import corner
 from tdlab.solvers.fixed_point import System
 from tdlab.solvers.moments import Moments
 
@@ -55,36 +57,40 @@ class Gain:
         logged, target = (one_step_moments(now, differences, part.steps.reward, weights * each) for each in (1, ratios))
         return logged, target, now.total(1.0 * part.steps.first), float(ratios @ ratios)
 
-    def solve(self, sums: dict[int, tuple[Moments, Moments, Floats, float]]) -> None:
-        """For each fold: each policy's LSTD, and its adjoint."""
-        for fold in sums:
-            logged, target, starts, squares = without(sums, fold)
-            if self._folds.kind == "block":  # The few first states are taken as given.
-                starts = whole(sums)[2] * logged.rows / self._folds.survey.transitions
-            factors = System(logged).factors(self.encoder.ridge(*_RIDGES))
-            values, weights = factors.solve(logged.b), factors.adjoint(starts)
-            gains, shifts = self._departure(logged, target, values, weights, squares / logged.rows)
-            self._weights[fold] = np.column_stack([values, gains, weights, weights + shifts])
+    def solve(self, fold: int, logged: Moments, target: Moments, starts: Floats, squares: float) -> None:
+        """From the other folds' sums: each policy's LSTD, and its adjoint."""
+        if self._folds.kind == "block":
+            starts = self._starts * logged.rows / self._folds.survey.transitions
+        factors = System(logged).factors(self.encoder.ridge(*_RIDGES))
+        values, weights = factors.solve(logged.b), factors.adjoint(starts)
+        gains, shifts = self._departure(logged, target, values, weights, squares / logged.rows)
+        self._weights[fold] = np.column_stack([values, gains, weights, weights + shifts])
+
+    @functools.cached_property
+    def _starts(self) -> Floats:
+        """The features of a few long episodes' first states, which are taken as given."""
+        return self._folds.total(lambda part: self.encoder.encode(part)[: len(part)].total(1.0 * part.steps.first))
 
     def _departure(
         self, logged: Any, target: Any, values: Floats, weights: Floats, noise: float
     ) -> tuple[Floats, Floats]:
         """U, and w - w_b. Both are drawn toward the logging policy as firmly as the ratios vary. `noise` is E[ρ²]."""
-        gap, ridge = logged.a - target.a, self.encoder.ridge(*_OFF_POLICY_RIDGES) * max(noise - 1, _LEAST_VARIANCE)
+        ridge = self.encoder.ridge(*_OFF_POLICY_RIDGES) * max(noise - 1, _LEAST_VARIANCE)
         factors = System(target).factors(ridge)
         # Off-policy, A can come near to singular in its dense features. As in Fuller's estimator, what its noise hides
         # is damped: their equations may be missed, at a price in line with that noise.
         dense = self.encoder.dense_width
         slack = np.zeros((len(ridge), dense))
-        slack[:dense] = np.linalg.cholesky(as_dense(target.c[:dense, :dense]) + np.diag(ridge[:dense] + 1e-9))
+        slack[:dense] = np.linalg.cholesky(corner(target.c, dense) + np.diag(ridge[:dense] + 1e-9))
         moves = factors.solve(slack)
-        pulls = (logged.a @ moves + logged.a.T @ moves) * (_DAMPING * noise / logged.c[0, 0])
+        pulls = (logged.a @ moves + logged.a.T @ moves) * (_DAMPING * noise / corner(logged.c, 1))
         price = np.eye(dense) + moves.T @ pulls
-        gains, query = factors.solve(target.b - logged.b + gap @ values), gap.T @ weights
+        gains = factors.solve(target.b - logged.b + (logged.a @ values - target.a @ values))
+        query = logged.a.T @ weights - target.a.T @ weights
         gains -= moves @ np.linalg.solve(price, pulls.T @ gains)
         shifts = factors.adjoint(query - pulls @ np.linalg.solve(price, moves.T @ query))
         # The adjoint also makes up for the chance ratios of these folds, which others don't share. So that is undone.
-        flow = (target.c - logged.c) @ weights + target.c @ shifts + ridge * shifts
+        flow = target.c @ (weights + shifts) - logged.c @ weights + ridge * shifts
         return gains, System(Moments(logged.c, flow, logged.c, logged.rows)).fixed_point(
             self.encoder.ridge(_RIDGES[0], _OFF_POLICY_RIDGES[1])
         )

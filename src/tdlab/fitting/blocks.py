@@ -103,16 +103,16 @@ class OneHot(Indicators):
         return self(part.states)
 
     def __call__(self, inputs: Floats) -> Sparse:
-        codes = inputs[:, self.positions[0]]
-        last = len(self.codes) - 1
+        return one_hot(self._places(inputs), len(self.codes))
+
+    def _places(self, inputs: Floats) -> Integers:
+        codes, last = inputs[:, self.positions[0]], len(self.codes) - 1
         places = np.searchsorted(self.codes, np.nan_to_num(codes).astype(self.codes.dtype)).clip(max=last)
-        return one_hot(
-            np.where(self.codes[places] == codes, places, last if self.codes[last] == REST else -1), last + 1
-        )
+        return np.where(self.codes[places] == codes, places, last if self.codes[last] == REST else -1)
 
     def is_familiar(self, inputs: Floats) -> Flags:
         """Among so many texts, one more is just another rare one. A state's label must be known."""
-        return np.isin(inputs[:, LABEL], self.codes) | bool(self.positions[0] != LABEL)
+        return (self._places(inputs) >= 0) | bool(self.positions[0] != LABEL)
 
 
 @dataclass(frozen=True, eq=False)

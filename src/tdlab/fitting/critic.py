@@ -34,7 +34,7 @@ def split(part: Part, features: Design, continuation: Floats | None = None) -> t
 def one_step_moments(now: Design, differences: Design, rewards: Floats, weights: Floats) -> Moments:
     traces = now.scaled(weights)
     with np.errstate(over="ignore", invalid="ignore"):
-        moments = Moments(traces.cross(differences), traces.total(rewards), traces.cross(now), len(rewards))
+        moments = Moments(traces.cross(differences), traces.total(rewards), traces.cross(now, True), len(rewards))
     if not np.isfinite(moments.b).all() or not np.isfinite(moments.c.diagonal()).all():
         raise InputError("The sums overflowed. Scale the features and rewards down.")
     return moments

@@ -27,7 +27,7 @@ from tdlab.learners.base import Learner
 from tdlab.learners.registry import method_named
 from tdlab.logs import as_log, read_policy
 from tdlab.logs.log import KEYWORDS
-from tdlab.solvers.fixed_point import System
+from tdlab.solvers.fixed_point import MOST_OVERLAPPING, System
 
 _Solved: TypeAlias = tuple[ValueModel, dict[str, Any]]
 _ERRORS = ("held_out_error", "constant_error")
@@ -136,6 +136,14 @@ def fit(
     if model == "mlp" and not log.feature_columns:
         raise InputError(f"A network takes numeric columns. Name those of {log.name} with --features.")
     feature_map, folds = fitted_map(feature_map, log), Folds(log, Discount(log, discount, discount_per))
+    if (
+        log.feature_columns
+        and (count := np.count_nonzero(log.visits) + sum(map(len, log.levels.values()))) > MOST_OVERLAPPING
+    ):
+        raise InputError(
+            f"{log.name} has {count:,} labels and texts, and with --features fit is limited to {MOST_OVERLAPPING:,}. "
+            "Leave out the column with the most, or name only columns of labels, with --state."
+        )
     target = None if policy is None else Target(folds, read_policy(policy, log))
     unlogged = 0.0 if target is None else require_coverage(folds, target)
 

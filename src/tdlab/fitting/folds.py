@@ -115,24 +115,37 @@ class Folds:
         """One pass: the sum of `function` over each fold's parts."""
         if self._share >= 1:
             return self.reduce_sample(function)
-        return self.log.reduce(lambda steps: {part.fold: function(part) for part in self._parts(steps)})
+        sums: dict[int, _Sums] = {}
+        for part in self.parts():
+            sums = added(sums, {part.fold: function(part)})
+        return sums
 
     def reduce_sample(self, function: Callable[[Part], _Sums]) -> dict[int, _Sums]:
         return {part.fold: function(part) for part in self.sample}
 
-    def parts(self) -> Iterator[Part]:
-        """All of them, for work that must be done in turn."""
-        if self._share >= 1:
-            return iter(self.sample)
-        return (part for steps in self.log.partitions() for part in self._parts(steps))
+    def parts(self, but: int | None = None) -> Iterator[Part]:
+        """All of them, `but` those of one fold if there are others."""
+        parts = self.sample if self._share >= 1 else (part for steps in self._joined() for part in self._parts(steps))
+        return (part for part in parts if part.fold != but or len(self.sample) == 1)
 
     def total(self, function: Callable[[Part], _Sums]) -> _Sums:
-        return whole(self.reduce(function))
+        return functools.reduce(added, map(function, self.parts()))
 
     def forget(self) -> None:
         """Free all that has been worked out for the sample."""
         for part in self.sample:
             part.memos.clear()
+
+    def _joined(self) -> Iterator[Steps]:
+        """Sums take work for each label in each part, so the more labels, the longer the parts."""
+        least, held = max(map(len, [self.log.states, *self.log.levels.values()])) // 2, list[Steps]()
+        for steps in self.log.partitions():
+            held.append(steps)
+            if sum(map(len, held)) >= least:
+                steps, held = Steps.concatenate(held), []
+                yield steps
+        if held:
+            yield Steps.concatenate(held)
 
     def _sampled(self, steps: Steps) -> Steps:
         """Whole episodes, or runs of long ones."""

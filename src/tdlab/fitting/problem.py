@@ -15,6 +15,7 @@ from tdlab.fitting.encoder import Encoder, labels
 from tdlab.fitting.folds import LABEL, Folds, Part
 from tdlab.fitting.model import StateColumns, ValueModel
 from tdlab.fitting.target import Target
+from tdlab.solvers.bordered import corner
 from tdlab.solvers.fixed_point import whiten
 from tdlab.solvers.moments import Moments
 from tdlab.transitions import Transitions
@@ -66,7 +67,7 @@ class Problem:
         Dense features are centred and decorrelated, and rare sparse ones take larger steps.
         """
         leading = self.encoder.dense_width
-        gram = as_dense(moments.c[:leading, :leading]) / moments.c[0, 0]
+        gram = corner(moments.c, leading) / corner(moments.c, 1)
         covariance = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:])
         varies = covariance.diagonal() > 1e-12 * gram.diagonal()[1:]
         axes = as_dense(whiten(covariance * np.outer(varies, varies))[0])

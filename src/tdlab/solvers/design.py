@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from tdlab.arrays import Floats, Integers, Matrix, Sparse, as_dense
+from tdlab.arrays import Floats, Integers, Matrix, Sparse
+from tdlab.solvers.bordered import Bordered
 
 _NARROW = 256
 """With up to so many sparse features, dense matrices are the quicker."""
@@ -56,16 +57,20 @@ class Design:
         """The sum of the rows, each times its factor."""
         return np.concatenate([factors @ part for part in (self.dense, self.sparse) if part is not None], axis=-1)
 
-    def cross(self, other: Self) -> Matrix:
-        """This matrix transposed, times the other."""
+    def cross(self, other: Self, symmetric: bool = False) -> Any:
+        """This matrix transposed, times the other. If the product is known to be `symmetric`, it takes less room."""
         corner: Floats = self.dense.T @ other.dense
         if self.sparse is None or other.sparse is None:
             return corner
-        upper, lower, rest = (other.sparse.T @ self.dense).T, self.sparse.T @ other.dense, self.sparse.T @ other.sparse
-        if rest.shape[0] <= _NARROW:
-            return np.block([[corner, upper], [lower, as_dense(rest)]])
-        blocks: Any = [[sparse.csr_array(block) for block in row] for row in ((corner, upper), (lower, rest))]
-        return sparse.csr_array(sparse.block_array(blocks, format="csr"))
+        rest = sparse.csr_array(self.sparse.T @ other.sparse)
+        if not corner.size and rest.shape[0] > _NARROW:
+            return rest
+        shown = np.zeros(rest.shape[0], bool)
+        shown[self.sparse.indices] = shown[other.sparse.indices] = True
+        seen = np.flatnonzero(shown)
+        lower = self.sparse[:, seen].T @ other.dense
+        product = Bordered(corner, lower if symmetric else other.sparse[:, seen].T @ self.dense, lower, rest, seen)
+        return product if rest.shape[0] > _NARROW else product.toarray()
 
     def joined(self) -> Matrix:
         if self.sparse is None:

@@ -14,7 +14,7 @@ from tdlab.solvers.bordered import Bordered, corner
 from tdlab.solvers.moments import Moments
 
 _MOST_TO_WHITEN = 4096
-_MOST_OVERLAPPING = 20_000
+MOST_OVERLAPPING = 20_000
 _MOST_FOR_DENSE_LU = 1500
 _SHIFT = 1e-9
 NEGLIGIBLE_RIDGE = 30 * _SHIFT
@@ -131,10 +131,10 @@ class Factors:
 
 
 def require_few_overlapping(count: int) -> None:
-    if count > _MOST_OVERLAPPING:
+    if count > MOST_OVERLAPPING:
         raise InputError(
             f"The rows use {count:,} overlapping features, and least squares is limited to "
-            f"{_MOST_OVERLAPPING:,}. Use fewer, or TDC, whose cost follows the active features."
+            f"{MOST_OVERLAPPING:,}. Use fewer, or TDC, whose cost follows the active features."
         )
 
 
@@ -166,8 +166,11 @@ def whiten(gram: Any, principal: bool = True) -> tuple[Matrix, int | None]:
 
     If `principal`, they are the principal components, the largest last. Any others are quicker to find.
     """
-    gram, scaling = _written_out(gram), _unit_scaling(gram.diagonal())
+    scaling = _unit_scaling(gram.diagonal())
     seen = scaling.shape[1]
+    if isinstance(gram, Bordered) and seen > _MOST_TO_WHITEN:
+        return scaling, None
+    gram = _written_out(gram)
     correlations = scaling.T @ gram @ scaling
     if (correlations != 0).sum() == seen:
         return scaling, seen

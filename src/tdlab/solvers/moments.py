@@ -1,5 +1,6 @@
 """The three sums on which every least-squares method rests."""
 
+import operator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -48,6 +49,11 @@ class Moments:
         a: Any = self.a
         c: Any = self.c
         return type(self)(a + other.a, self.b + other.b, c + other.c, self.rows + other.rows)
+
+    def __iadd__(self, other: Self) -> Self:
+        """It may overwrite these sums' matrices."""
+        a, c = map(operator.iadd, (self.a, self.c), (other.a, other.c))
+        return type(self)(a, self.b + other.b, c, self.rows + other.rows)
 
     def plus(
         self, data: Transitions, trace_decay: float, carried: Floats, emphatic: bool = False
