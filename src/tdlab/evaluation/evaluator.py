@@ -144,13 +144,10 @@ class Evaluator:
         """In one pass, if there is room to hold every fold's sums; or else in a pass for each system."""
         folds = self.folds
         if sum(gain.encoder.width * gain.encoder.dense_width for gain in gains) <= _MOST_HELD:
-            sums = folds.reduce(
-                lambda part: {each: each.sums(part, ratios(part)) for each in gains} | {None: classical.sums(part)}
-            )
-            classical.solve(whole({fold: own.pop(None) for fold, own in sums.items()}))
-            for fold in sums:
-                for gain, others in without(sums, fold).items():
-                    gain.solve(fold, *others)
+            sums = folds.reduce(lambda part: (classical.sums(part), tuple(g.sums(part, ratios(part)) for g in gains)))
+            classical.solve(whole({fold: own[0] for fold, own in sums.items()}))
+            for fold, (at, gain) in itertools.product(sums, enumerate(gains)):
+                gain.solve(fold, *without({other: own[1][at] for other, own in sums.items()}, fold))
             return
         classical.solve(folds.total(classical.sums))
         for gain, fold in itertools.product(gains, range(folds.count)):
