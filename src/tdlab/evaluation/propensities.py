@@ -7,6 +7,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from tdlab.arrays import Floats, Integers
+from tdlab.features.base import slices
 from tdlab.fitting.encoder import Encoder
 from tdlab.fitting.folds import Folds, Part
 from tdlab.fitting.survey import pair_codes
@@ -29,14 +30,14 @@ class Propensities:
         self._least = _LEAST_SHARE_OF_USUAL * self._counts.sum(axis=0) / (self._counts.sum() or 1)
         self._encoder = Encoder(tuple(block for block in encoder.blocks if not block.is_sparse))
         self._weights, self._trees = np.zeros((self._encoder.width, self._actions)), None
-        action = np.concatenate([pair_codes(part.steps, self._actions)[1] for part in folds.sample])
+        state, action = np.hstack([pair_codes(part.steps, self._actions) for part in folds.sample])
         chosen = action < self._actions
         kept = chosen & (np.random.default_rng(0).random(len(action)) * chosen.sum() * self._actions < _MOST_NUMBERS)
         if self._encoder.width == 1 or self._actions == 1 or not kept.any():
             return
         scales = np.append(1, self._encoder.ridge(1, 1)[1:] ** -0.5)
         x = np.vstack([self._encoder.encode(part).dense[: len(part)] for part in folds.sample])[kept]
-        offsets = np.vstack([self._counted(part) for part in folds.sample])[kept]
+        offsets = self._counted(state[kept])
         self._weights = scales[:, None] * _logistic(scales * x, offsets, action[kept])
         self._trees = booster.classification(kept, action[kept], log_softmax(offsets + x @ self._weights, axis=1))
 
@@ -44,16 +45,17 @@ class Propensities:
         return part.memo(self._chances)
 
     def _chances(self, part: Part) -> Floats:
-        logits = self._counted(part) + self._encoder.encode(part).dense[: len(part)] @ self._weights
-        if self._trees is not None:
-            logits += self._trees.encode(part)[: len(part)]
-        action = pair_codes(part.steps, self._actions)[1]
-        logged = np.minimum(action, self._actions - 1)
-        chances = np.exp(log_softmax(logits, axis=1)[np.arange(len(part)), logged])
+        (state, action), x = pair_codes(part.steps, self._actions), self._encoder.encode(part).dense[: len(part)]
+        logged, chances = np.minimum(action, self._actions - 1), np.empty(len(part))
+        for rows in slices(len(part), self._actions):
+            logits = self._counted(state[rows]) + x[rows] @ self._weights
+            if self._trees is not None:
+                logits += self._trees.encode(part)[: len(part)][rows]
+            chances[rows] = np.exp(log_softmax(logits, axis=1)[np.arange(len(logits)), logged[rows]])
         return np.where(action == logged, np.maximum(chances, self._least[logged]), 1.0)
 
-    def _counted(self, part: Part) -> Floats:
-        return np.asarray(np.log(self._counts[pair_codes(part.steps, self._actions)[0]].toarray() + _NEVER))
+    def _counted(self, states: Integers) -> Floats:
+        return np.asarray(np.log(self._counts[states].toarray() + _NEVER))
 
 
 def _logistic(x: Floats, offsets: Floats, taken: Integers) -> Floats:
