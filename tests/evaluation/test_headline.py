@@ -12,7 +12,7 @@ from tdlab.evaluation.statistic import Statistic, simultaneous_level
 from tdlab.evaluation.views import TIMED, views_of
 from tdlab.fitting.discounting import Discount
 from tdlab.fitting.encoder import column_encoder
-from tdlab.fitting.folds import Folds
+from tdlab.fitting.folds import Folds, without
 from tdlab.logs import Log
 
 ALWAYS = pd.DataFrame({"action": [1]})
@@ -47,7 +47,9 @@ def test_the_scores_are_the_formula_of_the_manual():
     def ratios(part):
         return part.steps.action / part.steps.propensity
 
-    gain.solve(folds.reduce(lambda part: gain.sums(part, ratios(part))))
+    gain.solve(
+        folds.sample[0].fold, *without(folds.reduce(lambda part: gain.sums(part, ratios(part))), folds.sample[0].fold)
+    )
     part = folds.sample[0]
     control = np.random.default_rng(0).normal(size=len(part))
     scores, found = gain.scores(part, ratios(part), control), gain.nuisances(part)
