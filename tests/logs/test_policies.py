@@ -160,3 +160,9 @@ def test_a_policy_may_leave_out_columns_of_the_state(options):
     assert read_policy(by_both, log).taken(next(log.batches())) == pytest.approx([1, 0, 1, 0])
     with pytest.raises(InputError, match=r"lacks.*'pro'"):
         read_policy(by_plan[:1], log).taken(next(log.batches()))
+
+
+@pytest.mark.parametrize("segment", ["x", 1])
+def test_a_misnamed_state_is_not_taken_for_a_note(saved, segment):
+    with pytest.raises(InputError, match="'segment', but none of the state's columns"):
+        read_policy(pd.DataFrame({"segment": [segment], "action": [0]}), read_log(saved(LOG)))

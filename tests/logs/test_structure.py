@@ -78,10 +78,29 @@ def test_unused_columns_that_agree_with_the_positions_are_no_fault(customers, ep
         "steps_left": customers.groupby("who").cumcount(ascending=False),
         "status": np.where(customers.terminated, "left", "active"),
         "note": None,
+        "day": (customers.when + customers.who) % 7,
+        "steps": rng.integers(0, 9000, count),
+        "time": rng.random(count),
+        "client": rng.choice(["web", "ios"], count),
     }
     expected = start_value(customers[["state", "reward", "terminated"]])
     for name, column in others.items():
         assert start_value(customers.assign(**{name: column}), episode=episode) == pytest.approx(expected), name
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [lambda n: 17e8 + 999 * n, lambda n: pd.Timedelta(hours=n), "1{}:00:00".format, "2024-W0{}".format],
+)
+def test_a_column_that_falls_in_every_episode_is_a_time(customers, spell):
+    rows = customers.assign(when=customers.when.map(spell)).drop(columns="terminated")[::-1].reset_index(drop=True)
+    with pytest.raises(InputError, match="--time when"):
+        td.read_log(rows, episode="who", ends="terminated")
+
+
+def test_one_finished_episode_that_a_column_cuts_into_blocks(customers):
+    with pytest.raises(InputError, match="--episode who"):
+        td.read_log(customers.assign(t=customers.index).drop(columns=["when", "terminated"]), ends="terminated")
 
 
 def corridor(episodes=5, resets=False, **more):
@@ -123,6 +142,18 @@ def test_reset_rows(ids, dropped):
     assert value(rows, resets="drop") == pytest.approx(8.1, abs=0.02)
     log = td.read_log(rows, resets="drop")
     assert (log.transitions, log.episodes, sum(map(len, log.dropped.values()))) == (600, 200, 200)
+
+
+@pytest.mark.parametrize("dropped", [[], ["next_state"]])
+def test_reset_rows_of_several_environments_with_ids_in_no_order(dropped):
+    alone = corridor(30, resets=True)
+    ids = np.random.default_rng(0).permutation(93).reshape(3, 31)
+    rows = pd.concat([alone.assign(episode=own[(alone.index + 1) // 4]) for own in ids]).sort_index(kind="stable")
+    rows = rows.reset_index(drop=True).drop(columns=dropped)
+    with pytest.raises(InputError, match="--resets drop"):
+        td.read_log(rows)
+    fitted = td.fit(rows, discount=0.9, resets="drop")
+    assert (fitted.mean_start_value, fitted.transitions) == (pytest.approx(8.1), 270)
 
 
 @pytest.mark.parametrize("reward", [0.0, 1.0])

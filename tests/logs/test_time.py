@@ -13,6 +13,7 @@ SPELLINGS = {
     "month ends": lambda n: START + pd.offsets.MonthEnd(n + 1),
     "days": lambda n: START + pd.Timedelta(days=n + 25),
     "compact": lambda n: int((START + pd.Timedelta(days=n + 25)).strftime("%Y%m%d")),
+    "compact months": lambda n: int((START + pd.DateOffset(months=n + 7)).strftime("%Y%m")),
     "weekdays": lambda n: START + pd.offsets.BDay(n),
     "summer time": lambda n: (START + pd.Timedelta(days=n + 85)).tz_localize("Europe/London"),
     "epoch": lambda n: 1_700_000_000 + 3600 * n,

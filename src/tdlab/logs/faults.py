@@ -51,12 +51,14 @@ class Faults:
     def uneven(self) -> bool:
         return self._single_steps < self._spans
 
-    def check(self, window: Window, inside: Flags, index: Integers, first: bool) -> None:
+    def check_resets(self, head: Window) -> None:
+        self._window = head
+        self._refuse(clues.resets(head), "row", _RESET)
+
+    def check(self, window: Window, inside: Flags, index: Integers) -> None:
         self._window, roles = window, self._roles
         if problem := clues.contradiction(window, inside, roles, self._rows.clues):
             raise InputError(f"{self._table.name}, {problem}")
-        if first and roles.resets is None:
-            self._refuse(clues.resets(window), "row", _RESET)
         self._check_order(window, inside)
         self._check_values(window, inside)
         joined = inside & ~window.last & ~window.terminated

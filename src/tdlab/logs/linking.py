@@ -40,6 +40,8 @@ class Linker:
 
     def batches(self) -> Iterator[Steps]:
         size, start = limits.batch_rows(2 * len(self._roles["features"] + self._roles["policies"]) + 10), 0
+        if self._roles.resets is None and not self._roles.one_step:
+            self.faults.check_resets(Window(self._rows.head(size), self._roles, None))
         while start < self._rows.count:
             above = min(start, MARGIN)
             window = Window(self._rows.fetch(start - above, start + size + MARGIN), self._roles, self._rows.timing)
@@ -48,7 +50,7 @@ class Linker:
             inside = np.zeros_like(window.last)
             inside[above : above + length] = True
             index = self._count_steps(window, inside)
-            self.faults.check(window, inside, index, first=not start)
+            self.faults.check(window, inside, index)
             self._note_dropped(window, inside)
             if (window.usable & inside).any():
                 yield self._steps(window, inside, index)
@@ -77,7 +79,7 @@ class Linker:
         self.episodes = int(episode[-1]) + 1
         arrays = window.columns | {f"next_{role}": window.successors(role) for role in self._roles.observed}
         arrays |= {"terminated": window.terminated, "truncated": window.truncated}
-        arrays = {name: arrays[name][kept] for name in arrays.keys() - {"time", "episode", "clues", "over"}}
+        arrays = {name: arrays[name][kept] for name in arrays.keys() - {"time", "episode", "clues", "over", "resumes"}}
         if "cluster" in arrays:  # Only those with a usable step are counted.
             new = np.unique(arrays["cluster"][self._cluster_codes[arrays["cluster"]] < 0])
             self._cluster_codes[new] = self.clusters + np.arange(len(new))
@@ -87,7 +89,7 @@ class Linker:
     def _note_dropped(self, window: Window, inside: Flags) -> None:
         left = inside & ~window.usable
         for reason, applies in {
-            "its episode has already terminated": window.over,
+            "it comes after one episode's end and before the next one's start": window.over,
             "only row of a cut-off episode, so it has no successor": window.last & window.starts,
             "last row of an episode, which only serves as a successor": window.last,
             "the step after it is missing": inside,

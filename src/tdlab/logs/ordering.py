@@ -57,7 +57,32 @@ class OrderedRows:
             )
 
     def fetch(self, start: int, stop: int) -> Columns:
-        columns = self.table.fetch("ordered", start, stop)
+        return self._where(f"rowid >= {start} AND rowid < {stop}", self.roles.resets == "drop")
+
+    def head(self, rows: int) -> Columns:
+        """Those that come first in the table."""
+        return self._where(f"row <= (SELECT min(row) FROM ordered) + {rows}", resumes=True)
+
+    def _resumes(self) -> str:
+        """SQL for whether a row comes later in the table than an ending, and is in a state to which one led."""
+        flagged = (
+            " OR ".join(flag for flag in _FLAGS[:2] if flag in self.roles.columns | self.roles.meanings) or "false"
+        )
+        own = ["state"] * ("next_state" in self.roles) + [
+            f"features{k}" for k in range(len(self.roles["next_features"]))
+        ][:16]
+        now, then = (", ".join(["0", *(prefix + name for name in own)]) for prefix in ("", "next_"))
+        endings = f"FROM ordered WHERE {flagged}"
+        return (
+            f"NOT ({flagged}) AND hash({now}) IN (SELECT hash({then}) {endings}) AND row > (SELECT min(row) {endings})"
+        )
+
+    def _where(self, condition: str, resumes: bool) -> Columns:
+        more = f", coalesce({self._resumes()}, false) AS resumes, rowid AS place" if resumes else ""
+        columns = self.table.database.arrays(
+            f"SELECT * {more} FROM ordered WHERE {condition} {'ORDER BY place' * resumes}"
+        )
+        columns.pop("place", None)
         for role, width in ({role: len(self.roles[role]) for role in _MATRICES} | {"clues": len(self.clues)}).items():
             if width:
                 columns[role] = stacked(columns, role, width, len(columns["row"]))

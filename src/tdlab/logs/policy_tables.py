@@ -64,7 +64,7 @@ def table_policy(table: Table, log: Log) -> Policy:
 def _read(table: Table, log: Log, keys: list[int]) -> tuple[dict[tuple[str, ...], int], list[str], Sparse]:
     """The table's states, its actions, and the chance of each in each."""
     others = [at for at, name in enumerate(table.source.names) if name and at not in keys]
-    others = _without_notes(table, others, {"probability", *log.actions})
+    every, others = others, _without_notes(table, others, {"probability", *log.actions})
     action = [table.position(name) for name in (log.action_column, "action") if name and name in table][:1]
     # A column of probabilities under another name must not pass for a deterministic policy's notes.
     numbers = (
@@ -72,6 +72,13 @@ def _read(table: Table, log: Log, keys: list[int]) -> tuple[dict[tuple[str, ...]
         if action and "probability" in table
         else [at for at in others if at not in action]
     )
+    explained = action + (numbers if "probability" in table or not action else [])
+    unexplained = [table.columns[at] for at in every if at not in explained]
+    if (log.states or log.levels) and not keys and unexplained:
+        raise InputError(
+            f"{table.name} has {listing(unexplained)}, but none of the state's columns: "
+            f"{listing([*log.state_columns, *log.levels])}. Name its columns as {log.name} does."
+        )
     if action and len(numbers) > 1:
         raise InputError(
             f"{table.name} has no column 'probability'. Rename the one that is meant, or remove the others."
@@ -91,7 +98,9 @@ def _read(table: Table, log: Log, keys: list[int]) -> tuple[dict[tuple[str, ...]
         cells = tuple(split_label(label, len(keys + action)))
         if seen.setdefault(cells, row) != row:
             raise table.error(
-                row, None, f"row {seen[cells]} has the same state{' and action' * len(action)}. Keep one of them."
+                row,
+                None,
+                f"row {seen[cells]} has the same state{' and action' * len(action)}. Keep one, or tell them apart.",
             )
     states, names = dict[tuple[str, ...], int](), dict[str, int]()
     state = np.array([states.setdefault(cells[: len(keys)], len(states)) for cells in seen])

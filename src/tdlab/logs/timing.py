@@ -46,8 +46,11 @@ class Timing:
 
     @property
     def is_unit(self) -> bool:
-        """Whether the step is 1, or one hour, day, month or the like."""
-        return any(abs(self.step / unit - 1) < 0.03 for unit in (SECONDS.values() if self.time.per_second else [1]))
+        """Whether the step is 1, or one hour, day or month."""
+        return any(
+            abs(self.step / unit - 1) < 0.03
+            for unit in ([SECONDS["h"], DAY, SECONDS["mo"]] if self.time.per_second else [1])
+        )
 
     def moments(self, times: Any) -> Floats:
         return np.asarray(times / (self.time.per_second or 1))

@@ -35,10 +35,10 @@ class Window:
     Attributes:
         flagged: The log marks the row as terminated or truncated.
         strays: The row names a successor that is not the next row's state.
-        resumes: The row follows a flagged one, and starts where that led.
+        resumes: The row is where a reset would be: after an ending, and in a state to which one led.
         last: No row of the episode follows.
         closing: The row holds an episode's final observation and no step.
-        over: The row comes after its episode's end.
+        over: The row comes between episodes.
         steps: How far time moves on to the next row.
         usable: The row is a transition.
     """
@@ -48,8 +48,11 @@ class Window:
         terminated, truncated = columns.get("terminated", never) | roles.one_step, columns.get("truncated", never)
         self.flagged, self.over = terminated | truncated, columns.get("over", never)
         strays = self._strays(roles)
-        self.resumes = previous(self.flagged & ~strays) & ~self.flagged
+        changes = columns["episode"] != following(columns["episode"]) if "episode" in roles else never
+        trailing = previous(self.flagged & ~changes) & ~self.flagged
+        self.resumes = columns.get("resumes", never) & (trailing if trailing.any() else previous(changes, fill=True))
         resets = self.resumes & (columns["reward"] == 0) & (roles.resets == "drop")
+        self.over, resets = self.over | (resets & ~trailing), resets & trailing
         held = [role for role in ("reward", "action", "next_state", "next_features") if role in columns]
         stepless = np.all([blank(columns[role]) for role in held], axis=0) | resets
         if "episode" not in roles:
@@ -57,7 +60,7 @@ class Window:
             stepless &= ~(self.flagged & previous(self.flagged))
         self.strays = strays & ~following(stepless)
         if "episode" in roles:
-            self.last = ((columns["episode"] != following(columns["episode"])) & ~following(resets)) | resets
+            self.last = changes
         else:
             self.last = (self.flagged & ~following(stepless)) | (stepless & previous(self.flagged)) | self.strays
         self.last |= roles.one_step
@@ -66,7 +69,7 @@ class Window:
         self.closing = self.last & stepless & ~self.starts
 
         self.terminated = terminated | (self.last & ~self.flagged & (roles.ends == "terminated"))
-        self.terminated |= following(self.closing & self.terminated & ~resets) & ~self.flagged
+        self.terminated |= following(self.closing & self.terminated) & ~self.flagged
         self.steps = timing.steps(columns["time"], following(columns["time"])) if timing else 1.0 + never
         self.gap = ~self.last & (self.steps > 1.5)
         broken = self.last | (self.gap & (roles.gaps == "cut")) | self.strays

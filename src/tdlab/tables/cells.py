@@ -15,7 +15,7 @@ _CLOCKS = ["", "/%H/%M", "/%H/%M/%S", "/%H/%M/%S/%f", "/%I/%M/%p", "/%I/%M/%S/%p
 _DATE_MARKS = "[-/.,: ]+"
 _MONTH = r"(\d\d?|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)"
 _YEAR_MONTH = r"(19|20)\d\d[-/](0?[1-9]|1[0-2])"
-_COMPACT_DATE = r"(19|20)\d{6}(\.0)?"
+_COMPACT_DATE = r"(19|20)\d\d[01]\d([0-3]\d)?(\.0+)?"
 _DAY = rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|{_MONTH}[-/. ]{_MONTH}[-/., ]+(\d\d){{1,2}})([t ]\d\d?:.*)?"
 _DATE = f"{_DAY}|{_YEAR_MONTH}"
 _ZONE = " ([A-Za-z]{2,5})$"
@@ -191,7 +191,8 @@ class Cells:
         if self._time_format and not self.is_number(at):
             return Time(self._formatted(text, first, self._time_format), 10**6)
         if re.fullmatch(_COMPACT_DATE, first):
-            day = f"if(regexp_full_match({text}, '{_COMPACT_DATE}'), try_strptime({text}[:8], '%Y%m%d'), NULL)"
+            digits = f"(split_part({text}, '.', 1) || '01')[:8]"  # A month stands for its first day.
+            day = f"if(regexp_full_match({text}, '{_COMPACT_DATE}'), try_strptime({digits}, '%Y%m%d'), NULL)"
             if not self._database.run(f"SELECT 1 {filled} AND {day} IS NULL LIMIT 1"):
                 return Time(f"epoch_us({day})", 10**6)
         if self.is_number(at):
