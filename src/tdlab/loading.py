@@ -6,14 +6,15 @@ from tdlab.archive import open_archive
 from tdlab.features import FeatureMap
 from tdlab.files import PathLike
 from tdlab.fitting import MappedLearner, ValueModel
+from tdlab.fitting.learnt_policy import LearntPolicy
 from tdlab.learners.registry import method_named
 from tdlab.streams import Stream
 
-_KINDS: dict[str, Any] = {kind.kind: kind for kind in (FeatureMap, MappedLearner, ValueModel, Stream)}
+_KINDS: dict[str, Any] = {kind.kind: kind for kind in (FeatureMap, MappedLearner, ValueModel, LearntPolicy, Stream)}
 
 
 def load(path: PathLike) -> Any:
-    """The learner, map or `Stream` that `save` wrote, ready to carry on, or the `ValueModel` that `tdlab fit` wrote."""
+    """The learner, map or `Stream` that `save` wrote, ready to carry on; or what `fit` or `improve` learnt."""
     with open_archive(path) as (description, arrays):
         kind = _KINDS.get(description["kind"]) or method_named(description["method"])
         return kind.from_archive(description, arrays)

@@ -114,9 +114,9 @@ def test_bad_policies(saved, rows, message):
 def test_labels_and_writing(saved, capsys, tmp_path):
     table = read_table(saved("id,=n\n3.0,-1\n007,=1+1\n"))
     assert next(table.batches("id"))[0].tolist() == ["3", "007"]
-    table.write_with("value", [-0.5, np.nan])
+    table.write_with({"value": [-0.5, np.nan]})
     assert capsys.readouterr().out == "id,'=n,value\n3.0,-1,-0.5\n007,'=1+1,\n"
-    table.write_with("value", [-0.5, np.nan], tmp_path / "out.parquet")
+    table.write_with({"value": [-0.5, np.nan]}, tmp_path / "out.parquet")
     assert pl.read_parquet(tmp_path / "out.parquet").rows() == [("3.0", "-1", -0.5), ("007", "=1+1", None)]
     with pytest.raises(InputError, match="already has"):
-        table.write_with("ID", [1, 2])
+        table.write_with({"ID": [1, 2]})

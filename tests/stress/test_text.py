@@ -64,9 +64,9 @@ def test_any_text_survives_fit_save_and_predict(tmp_path_factory, column, labels
     td.fit(td.read_log(log, state=[column]), discount=0.5).model.save(folder / "model")
     values = td.load(folder / "model").predict(table := read_table(log))
     assert values == pytest.approx(range(len(labels)))
-    table.write_with("value", values, folder / "out.csv")
+    table.write_with({"value": values}, folder / "out.csv")
     assert [row[0] for row in read(folder / "out.csv")] == [f"'{text}" for text in (column, *labels)]
-    table.write_with("value", values, folder / "out.parquet")
+    table.write_with({"value": values}, folder / "out.parquet")
     assert pl.read_parquet(folder / "out.parquet").to_dict()[column].to_list() == labels
 
 

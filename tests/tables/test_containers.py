@@ -187,7 +187,7 @@ def test_many_columns_are_read_as_few_are(saved, tmp_path):
     file = saved("\n".join(",".join(row[:50]) for row in rows))
     with pytest.raises(InputError, match="row 2, column 'x40': 'oops'"):
         numbers(file, names[3:50])
-    read_table(file).write_with("value", [1, 2], tmp_path / "out.csv")
+    read_table(file).write_with({"value": [1, 2]}, tmp_path / "out.csv")
     assert pd.read_csv(tmp_path / "out.csv")["x40"].tolist() == ["40.123456789012345", "oops"]
 
 
@@ -195,7 +195,7 @@ def test_a_terminal_is_shown_escape_codes_as_text(saved, monkeypatch):
     leader, follower = os.openpty()
     with os.fdopen(leader, "rb", buffering=0) as screen, os.fdopen(follower, "w") as terminal:
         monkeypatch.setattr(sys, "stdout", terminal)
-        read_table(saved("a\x1b[1m\nb\x1b[2J\n")).write_with("value", [1])
+        read_table(saved("a\x1b[1m\nb\x1b[2J\n")).write_with({"value": [1.0]})
         terminal.flush()
         Writer(terminal.buffer).write(np.array([["c\x07"]], object), np.ones((1, 1)))
         shown = [screen.readline().strip() for _ in range(3)]

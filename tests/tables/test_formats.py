@@ -157,7 +157,7 @@ def test_arrays_are_numbered_columns_but_written_as_they_were(tmp_path):
     table = read_table(frame)
     labels, numbers = next(table.batches("place_town", "x,place_at_*"))
     assert (labels.tolist(), numbers.tolist()) == (["A"], [[1, 2, 3, 4, 5, 6]])
-    table.write_with("value", [1], tmp_path / "out.parquet")
+    table.write_with({"value": [1]}, tmp_path / "out.parquet")
     assert pl.read_parquet(tmp_path / "out.parquet").drop("value").equals(frame)
 
 

@@ -109,7 +109,7 @@ def test_a_lone_thousands_mark_is_not_guessed(saved, cells):
 
 def test_output_is_utf8_in_any_locale(saved, monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), encoding="ascii", write_through=True))
-    read_table(saved("state\ncafé\n")).write_with("value", [1])
+    read_table(saved("state\ncafé\n")).write_with({"value": [1.0]})
     assert written.getvalue().decode() == "state,value\ncafé,1.0\n"
 
 

@@ -112,7 +112,7 @@ def predict(model: Path, table: Source, /, *, out: Path | None = None, spelling:
         raise InputError(f"{model} was saved from Python, with no column names. Make a model with tdlab fit.")
     rows = tables.read_table(table, **spelling.keywords())
     values = values_of.predict(rows)
-    rows.write_with("value", values, out)
+    rows.write_with({"value": values}, out)
     if out is not None:
         say(f"Wrote {out}")
     if values_of.for_table(rows) is not values_of and (counter := values_of.source.counter):

@@ -12,22 +12,25 @@ from tdlab.evaluation.bounds import CUT_OFF, either_way, interval, toward
 from tdlab.evaluation.evaluator import Evaluator, Findings
 from tdlab.evaluation.result import Diagnostics, Estimate, Evaluation, Ranking, Verdict
 from tdlab.evaluation.statistic import simultaneous_level
+from tdlab.evaluation.training import trained
 from tdlab.features import FeatureMap
 from tdlab.fitting.discounting import Discount
 from tdlab.fitting.folds import Folds
+from tdlab.fitting.learnt_policy import as_policy
 from tdlab.fitting.mapping import fitted_map
 from tdlab.fitting.survey import Interval
-from tdlab.logs import as_log, read_policy
+from tdlab.logs import Policy, as_log
 
 HEADLINE = "cross-fitted TD"
 
 
 def evaluate(
     log: Any,
-    policy: Any,
+    policy: Any = None,
     *,
     discount: float,
     discount_per: str | float | None = None,
+    train: Callable[[Any], Any] | None = None,
     feature_map: FeatureMap | str | None = None,
     progress: Callable[[float], None] = lambda done: None,
     **reading: Any,
@@ -40,6 +43,8 @@ def evaluate(
             function of the states. Several, in a list or by name in a dict, are ranked. Their intervals hold at once.
         discount: In [0, 1].
         discount_per: The span of time that one discount is for, such as "30d". Left out, it is for one row.
+        train: In place of a policy, a function that makes one from a data frame. It gets the rows of half the episodes,
+            and its policy is judged by the other half.
         feature_map: A map of the numeric columns, as for `fit`, whose features the model uses in their place.
         progress: Called with the fraction of the work done.
         reading: Keywords for `read_log`.
@@ -51,11 +56,15 @@ def evaluate(
     log = as_log(log, reading, elapsed=discount_per is not None)
     if log.unchained:
         raise log.unchained
+    if (policy is None) == (train is None):
+        raise InputError("Give either a policy, or train= to make one from half of the log.")
+    if train is not None:
+        log, policy = trained(log, train)
     several = isinstance(policy, Mapping | list | tuple)
     named = (
         policy.items() if isinstance(policy, Mapping) else [(None, each) for each in (policy if several else [policy])]
     )
-    if not (policies := [(name, read_policy(source, log)) for name, source in named]):
+    if not (policies := [(name, as_policy(source, log)) for name, source in named]):
         raise InputError("There is no policy to evaluate. Give at least one.")
     evaluator, found = (
         Evaluator(log, Discount(log, discount, discount_per), fitted_map(feature_map, log)),
@@ -70,13 +79,13 @@ def evaluate(
         simultaneous_level([each.logged + each.gain for each in found]),
     )
     results = [
-        _answer(evaluator.folds, target.name if name is None else str(name), each, levels, target.note)
+        _answer(evaluator.folds, target.name if name is None else str(name), each, levels, target)
         for (name, target), each in zip(policies, found, strict=True)
     ]
     return Ranking(sorted(results, key=lambda result: -result.value)) if several else results[0]
 
 
-def _answer(folds: Folds, name: str, found: Findings, levels: tuple[float, float], note: str) -> Evaluation:
+def _answer(folds: Folds, name: str, found: Findings, levels: tuple[float, float], policy: Policy) -> Evaluation:
     survey, exposure, estimate = folds.survey, found.exposure, found.logged + found.gain
     if not np.isfinite([estimate.value, estimate.error]).all():
         raise InputError(f"The sums overflowed for {name}. Scale the rewards down, or check the smallest propensities.")
@@ -111,7 +120,17 @@ def _answer(folds: Folds, name: str, found: Findings, levels: tuple[float, float
         possible_returns=survey.possible,
         basis=HEADLINE,
         estimates=estimates,
-        notes=list(filter(None, (note, folds.discounts.note, *notes.notes(folds, found, bounds)))),
+        notes=list(
+            filter(
+                None,
+                (
+                    policy.note,
+                    folds.discounts.note,
+                    *notes.notes(folds, found, bounds),
+                    notes.NOT_FITTED * (not policy.held_out),
+                ),
+            )
+        ),
         bounds=bounds,
         diagnostics=Diagnostics(
             reading=folds.log.reading,

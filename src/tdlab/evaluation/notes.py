@@ -9,6 +9,10 @@ from tdlab.fitting.folds import Folds
 from tdlab.fitting.survey import Interval
 
 _LEAST_SHARE_TO_MENTION = 5e-4
+NOT_FITTED = (
+    "The policy must not have been fitted to this log, or chosen by looking at it: it would then seem better than it "
+    "is. To learn and judge from one log, use tdlab improve, or train= in Python."
+)
 
 
 def notes(folds: Folds, found: Findings, bounds: dict[str, Interval]) -> Iterator[str]:

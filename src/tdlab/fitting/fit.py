@@ -16,6 +16,7 @@ from tdlab.fitting.critic import on_policy
 from tdlab.fitting.discounting import Discount
 from tdlab.fitting.encoder import column_encoder
 from tdlab.fitting.folds import Folds
+from tdlab.fitting.learnt_policy import as_policy
 from tdlab.fitting.mapping import fitted_map
 from tdlab.fitting.model import ValueModel
 from tdlab.fitting.passes import Outcome, Passes
@@ -25,7 +26,7 @@ from tdlab.fitting.target import Target, require_coverage
 from tdlab.fitting.trees import Trees
 from tdlab.learners.base import Learner
 from tdlab.learners.registry import method_named
-from tdlab.logs import as_log, read_policy
+from tdlab.logs import as_log
 from tdlab.logs.log import KEYWORDS
 from tdlab.solvers.fixed_point import MOST_OVERLAPPING, System
 
@@ -144,7 +145,7 @@ def fit(
             f"{log.name} has {count:,} labels and texts, and with --features fit is limited to {MOST_OVERLAPPING:,}. "
             "Leave out the column with the most, or name only columns of labels, with --state."
         )
-    target = None if policy is None else Target(folds, read_policy(policy, log))
+    target = None if policy is None else Target(folds, as_policy(policy, log))
     unlogged = 0.0 if target is None else require_coverage(folds, target)
 
     encoder = column_encoder(folds, feature_map)

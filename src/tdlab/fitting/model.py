@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -15,38 +15,13 @@ from tdlab.features import FeatureMap
 from tdlab.features.base import slices
 from tdlab.files import PathLike
 from tdlab.fitting.blocks import Blanks, Mapped
+from tdlab.fitting.columns import StateColumns
 from tdlab.fitting.encoder import Encoder, centred, labels
 from tdlab.fitting.folds import FEATURES, STEP
 from tdlab.fitting.survey import Interval
-from tdlab.logs import Log
 from tdlab.tables import Table, read_table
 
 _LAYERS = ("first", "first_bias", "second", "second_bias", "last")
-
-
-@dataclass(frozen=True)
-class StateColumns:
-    """Where a table has a state's inputs, as the attributes of `Log` with these names say."""
-
-    state_columns: tuple[str, ...] = ()
-    states: tuple[str, ...] = ()
-    feature_columns: tuple[str, ...] = ()
-    levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    counter: tuple[Any, ...] | None = None
-
-    @classmethod
-    def of(cls, log: Log, timed: bool) -> Self:
-        return cls(log.state_columns, log.states, log.feature_columns, log.levels, log.counter if timed else None)
-
-    def inputs(self, table: Table) -> Iterator[Floats]:
-        """Batches of rows, laid out as a part's states. An unknown label or text is -1."""
-        codes = {label: code for code, label in enumerate(self.states)}
-        counter: Any = (*self.counter, 1.0)[:3] if self.counter else (0.0, 1.0)
-        *time, origin, length = counter
-        for label, values in table.batches(self.state_columns, self.feature_columns, self.levels, time):
-            step = np.round((values[:, -1] - origin) / length) if time else np.zeros(len(values))
-            known = [codes.get(each, -1) for each in label] if codes else np.zeros(len(values))
-            yield np.column_stack([known, step, values[:, : len(self.feature_columns)]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +119,7 @@ class ValueModel:
         if description.get("format") == 1:
             source, encoder = _format_1(description, arrays)
         else:
-            source = StateColumns(**{name: _tuples(each) for name, each in description["source"].items()})
+            source = StateColumns.restored(description["source"])
             encoder = Encoder.from_archive(description["encoder"], within(arrays, "encoder"))
             low, high = (
                 far if end is None else float(end) for end, far in zip(description["limits"], limits, strict=True)
@@ -161,12 +136,6 @@ class ValueModel:
         model = cls(source, encoder, weights, intercept, limits, network, timeless)
         model._of(np.zeros((0, FEATURES + len(source.feature_columns))))  # Parts that don't fit fail here, as damage.
         return model
-
-
-def _tuples(stored: Any) -> Any:
-    if isinstance(stored, dict):
-        return {name: tuple(each) for name, each in stored.items()}
-    return stored and tuple(stored) if stored != [] else ()
 
 
 def _format_1(description: Mapping[str, Any], arrays: Mapping[str, Any]) -> tuple[StateColumns, Encoder]:

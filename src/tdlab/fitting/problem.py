@@ -10,10 +10,11 @@ from scipy.sparse.csgraph import connected_components
 
 from tdlab.arrays import Flags, Floats, Sparse, as_dense, scale_rows, sums_by
 from tdlab.fitting.blocks import Mapped, Numbers, one_hot
+from tdlab.fitting.columns import StateColumns
 from tdlab.fitting.critic import Ratios, moments_of, on_policy, transitions
 from tdlab.fitting.encoder import Encoder, labels
 from tdlab.fitting.folds import LABEL, Folds, Part
-from tdlab.fitting.model import StateColumns, ValueModel
+from tdlab.fitting.model import ValueModel
 from tdlab.fitting.target import Target
 from tdlab.solvers.bordered import corner
 from tdlab.solvers.fixed_point import whiten

@@ -53,7 +53,7 @@ class Trees(Block):
 
     @property
     def penalty(self) -> Floats:
-        return np.array([_TYPICAL_VARIANCE])
+        return np.full(self.boosters[0].num_model_per_iteration(), _TYPICAL_VARIANCE)
 
     def to_archive(self) -> tuple[dict[str, Any], dict[str, Any]]:
         text = "\0".join(booster.model_to_string() for booster in self.boosters).encode()

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-import numpy as np
-
 from tdlab.arrays import Floats, Integers, added
 from tdlab.errors import InputError
 from tdlab.logs.linking import Linker
@@ -15,7 +13,7 @@ from tdlab.logs.roles import CHOICES, find_roles
 from tdlab.logs.steps import Spool, Steps
 from tdlab.logs.timing import Timing
 from tdlab.tables import limits
-from tdlab.tables.table import Names, read_table
+from tdlab.tables.table import Names, Table, read_table
 
 _Sums = TypeVar("_Sums")
 
@@ -28,7 +26,6 @@ class Log:
         name: What messages call the log.
         reading: One line on which columns were read as what, and which went unused.
         rows: The number of rows read.
-        transitions: The number of rows that are usable steps.
         episodes: The number of episodes with a usable step.
         dropped: The other rows' numbers, by reason.
         state_columns: The columns that make up a state's label, if any.
@@ -44,18 +41,17 @@ class Log:
         states: Every state's label: numbers by value, and then text.
         actions: Every action's label, likewise.
         rival_order: Another order of those that is as natural, if any.
-        visits: The number of steps taken from each state.
-        choices: The number of those in which there was a choice.
         has_propensities: Whether the logging policy's probabilities were logged.
         clusters: The number of clusters with a usable step, or 0 if none were named.
         policy_columns: For each pattern, its actions and their places in `Steps.policies`.
         encoding: That of the log's text, which its policy files share.
+        available_column: The column that flags the rows with a choice, if any.
+        table: What it was read from, for the columns that it doesn't hold.
     """
 
     name: str
     reading: str
     rows: int
-    transitions: int
     episodes: int
     dropped: dict[str, Integers]
     state_columns: tuple[str, ...]
@@ -70,16 +66,31 @@ class Log:
     states: tuple[str, ...]
     actions: tuple[str, ...]
     rival_order: tuple[str, ...]
-    visits: Integers
-    choices: Integers
     has_propensities: bool
     clusters: int
     policy_columns: dict[str, dict[str, int]]
     encoding: str
+    available_column: str | None
+    table: Table
     _spool: Spool = field(kw_only=True)
 
     def __repr__(self) -> str:
         return f"Log({self.name!r}, {self.transitions:,} transitions in {self.episodes:,} episodes)"
+
+    @property
+    def transitions(self) -> int:
+        """The number of rows that are usable steps."""
+        return self._spool.steps
+
+    @property
+    def visits(self) -> Integers:
+        """The number of steps taken from each state."""
+        return self._spool.visits
+
+    @property
+    def choices(self) -> Integers:
+        """The number of those in which there was a choice."""
+        return self._spool.choices
 
     def batches(self) -> Iterator[Steps]:
         """The steps in order. A batch ends with an episode, unless that episode alone is too long for one."""
@@ -161,15 +172,11 @@ def read_log(
     if not rows.count:
         raise InputError(f"{table.name} has no rows, so the log is empty. Give a log with one row a step.")
 
-    linker, spool = Linker(rows), Spool()
-    transitions, (visits, choices) = 0, np.zeros((2, len(rows.labels["states"])), dtype=np.int64)
+    linker, spool = Linker(rows), Spool(len(rows.labels["states"]))
     for steps in linker.batches():
         spool.append(steps)
-        transitions += len(steps)
-        if steps.state is not None:
-            visits += np.bincount(steps.state, minlength=len(visits))
-            choices += np.bincount(steps.state, steps.available, len(visits)).astype(np.int64)
-    if not transitions:
+    rows.close()
+    if not spool.steps:
         raise InputError(
             f"{table.name} has no usable step: no row is terminal or has a successor. Check --episode, add a "
             "next_state column, or give --ends terminated if the episodes finished."
@@ -179,7 +186,6 @@ def read_log(
         name=table.name,
         reading=roles.described(table),
         rows=rows.count,
-        transitions=transitions,
         episodes=linker.episodes,
         dropped=linker.dropped,
         state_columns=tuple(table.columns[at] for at in roles["state"]),
@@ -196,12 +202,12 @@ def read_log(
         states=rows.labels["states"],
         actions=rows.labels["actions"],
         rival_order=rows.rival_order(),
-        visits=visits,
-        choices=choices,
         has_propensities="propensity" in roles,
         clusters=linker.clusters,
         policy_columns=roles.policies,
         encoding=table_options.get("encoding", "utf-8"),
+        available_column=next((table.columns[at] for at in roles["available"]), None),
+        table=table,
         _spool=spool,
     )
 

@@ -59,6 +59,9 @@ class OrderedRows:
     def fetch(self, start: int, stop: int) -> Columns:
         return self._where(f"rowid >= {start} AND rowid < {stop}", self.roles.resets == "drop")
 
+    def close(self) -> None:
+        self.table.database.run("; ".join(f"DROP TABLE IF EXISTS {name}" for name in ("ordered", *_REMEDIES)))
+
     def head(self, rows: int) -> Columns:
         """Those that come first in the table."""
         return self._where(f"row <= (SELECT min(row) FROM ordered) + {rows}", resumes=True)

@@ -27,6 +27,7 @@ class Policy:
         choices: Gives a batch's (n, A) probabilities of those, in its states and in its successors. A state in which
             the log never acts may be absent from the policy; its row is then zero.
         note: What was assumed in reading it.
+        held_out: Whether it is known not to have been learnt from the log.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Policy:
     choices: Callable[[Steps], tuple[Matrix, Matrix]]
     log: Log
     note: str = ""
+    held_out: bool = False
 
     def taken(self, steps: Steps) -> Floats:
         """(n,) probabilities of the logged actions."""

@@ -78,14 +78,19 @@ class Steps:
 
 
 class Spool:
-    """Batches in order: the first in memory, and the rest in a temporary folder."""
+    """Batches in order: the first in memory, and the rest in a temporary folder. It counts their steps."""
 
-    def __init__(self) -> None:
+    def __init__(self, states: int) -> None:
+        self.steps, (self.visits, self.choices) = 0, np.zeros((2, states), dtype=np.int64)
         self._batches: list[Steps | Path] = []
         self._bytes = 0
         self._folder: Path | None = None
 
     def append(self, steps: Steps) -> None:
+        self.steps += len(steps)
+        if steps.state is not None:
+            self.visits += np.bincount(steps.state, minlength=len(self.visits))
+            self.choices += np.bincount(steps.state, steps.available, len(self.visits)).astype(np.int64)
         self._bytes += sum(array.nbytes for array in steps.arrays().values())
         if self._bytes <= _BYTES_IN_MEMORY:
             self._batches.append(steps)

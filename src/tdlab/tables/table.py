@@ -3,13 +3,14 @@
 import fnmatch
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tdlab.arrays import Floats
-from tdlab.errors import InputError
+from tdlab.arrays import Floats, Integers
+from tdlab.errors import InputError, optional
 from tdlab.files import PathLike
 from tdlab.tables import limits
 from tdlab.tables.cells import Cells
@@ -17,7 +18,7 @@ from tdlab.tables.database import Columns, Database, Source
 from tdlab.tables.dialect import check_decimal
 from tdlab.tables.nesting import opened_out
 from tdlab.tables.sources import open_source, source_name
-from tdlab.tables.writing import with_column, write
+from tdlab.tables.writing import typed, with_columns, write
 
 Names: TypeAlias = str | Sequence[str]
 
@@ -52,7 +53,7 @@ def read_table(
     opened = opened_out(database, stored)
     database.expect_columns(len(opened.names))
     cells = Cells(database, opened, decimal or opened.decimal, list(map(str, markers)), time_format)
-    return Table(database, stored, opened, cells)
+    return Table(database, stored, opened, cells, source)
 
 
 def listing(names: Sequence[str], most: int = 12) -> str:
@@ -78,13 +79,13 @@ class Table:
         columns: The names of its columns. One that has none goes by its position, as column1 does.
     """
 
-    def __init__(self, database: Database, stored: Source, source: Source, cells: Cells) -> None:
+    def __init__(self, database: Database, stored: Source, source: Source, cells: Cells, given: Any = None) -> None:
         self.name = database.name
         self.columns = tuple(source.titles)
         self.database = database
         self.source = source
         self.cells = cells
-        self._stored = stored
+        self._stored, self._given = stored, given
         self._staged = 0
         self._positions: dict[str, list[int]] = {}
         for at, name in enumerate(self.columns):
@@ -157,11 +158,21 @@ class Table:
             yield columns["label"], stacked(columns, "x", len(expressions), len(columns["row"]))
         self.database.run(f"DROP TABLE {staged}")
 
-    def write_with(self, name: str, values: ArrayLike, path: PathLike | None = None) -> None:
-        """Write the table with one more column, as CSV, TSV or Parquet, or as CSV on standard output."""
-        if name in self:
-            raise InputError(f"{self.name} already has a column {name!r}. Rename or remove that column.")
-        write(self.database, with_column(self.database, self._stored, self.cells.decimal, name, values), path)
+    def write_with(self, columns: Mapping[str, ArrayLike], path: PathLike | None = None) -> None:
+        """Write the table with more columns, as CSV, TSV or Parquet, or as CSV on standard output."""
+        if taken := [name for name in columns if name in self]:
+            raise InputError(f"{self.name} already has a column {taken[0]!r}. Rename or remove that column.")
+        write(self.database, with_columns(self.database, self._stored, self.cells.decimal, columns), path)
+
+    def frame(self, rows: Integers) -> Any:
+        """These rows, counting from 1, of the data frame that the table is; or else as one of pandas."""
+        if hasattr(self._given, "iloc") or hasattr(self._given, "iter_rows"):
+            return getattr(self._given, "iloc", self._given)[rows - 1]
+        optional("pandas", "Giving rows to train= needs pandas", "pandas")
+        self.database.connection.register("wanted", {"row": rows})
+        whole = with_columns(self.database, self._stored, self.cells.decimal, {})
+        some = replace(self._stored, query=f"FROM ({whole.query}) WHERE row IN (FROM wanted) ORDER BY row")
+        return self.database.attempt(lambda: self.database.connection.sql(typed(self.database, some)).df())
 
     def stage(self, expressions: dict[str, str]) -> tuple[str, int]:
         """Work out `expressions` for every row, into a database table. Return its name and length."""

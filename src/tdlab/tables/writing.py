@@ -4,14 +4,13 @@ import io
 import re
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tdlab import checks
 from tdlab.errors import InputError
 from tdlab.files import PathLike, replacing
 from tdlab.tables.database import Database, Source
@@ -46,20 +45,22 @@ def table_format(path: PathLike) -> str:
     return suffix
 
 
-def with_column(database: Database, source: Source, decimal: str, name: str, values: ArrayLike) -> Source:
-    """The table's cells, with decimal points, and one more column."""
-    added = np.ascontiguousarray(checks.float_array("values", values), dtype=np.float64)
+def with_columns(database: Database, source: Source, decimal: str, columns: Mapping[str, ArrayLike]) -> Source:
+    """The table's cells, with decimal points, and more columns."""
+    added = {f"c{at}": np.ascontiguousarray(each) for at, each in enumerate(columns.values(), len(source.names))}
     pointed = r"regexp_replace({}, '^([-+]?\d+),(\d+([eE][-+]?\d+)?)$', '\1.\2')"
     cells = {
         cell: pointed.format(cell) if decimal == "," and kind == "VARCHAR" else cell
         for cell, kind in zip(source.cells, source.types, strict=True)
     }
     [(count,)] = database.run(f"CREATE OR REPLACE TABLE kept AS {source.computing(cells)}")
-    if added.shape != (count,):
-        raise InputError(f"{database.name} has {count:,} rows, but the new column has shape {added.shape}.")
-    database.connection.register("new_column", {"added": added})
-    query = f"SELECT kept.*, nullif(added, 'nan'::DOUBLE) AS c{len(cells)} FROM kept POSITIONAL JOIN new_column"
-    return replace(source, query=query, names=[*source.names, name], types=[*source.types, "DOUBLE"])
+    if shapes := {each.shape for each in added.values()} - {(count,)}:
+        raise InputError(f"{database.name} has {count:,} rows, but a new column has shape {shapes.pop()}.")
+    if not added:
+        return replace(source, query="FROM kept")
+    database.connection.register("new_columns", added)  # NaN becomes a blank.
+    types = [*source.types, *database.types("FROM new_columns")]
+    return replace(source, query="FROM kept POSITIONAL JOIN new_columns", names=[*source.names, *columns], types=types)
 
 
 def write(database: Database, source: Source, path: PathLike | None) -> None:
@@ -91,6 +92,11 @@ def _body(database: Database, source: Source, separator: str) -> Path:
 
 
 def _write_parquet(database: Database, source: Source, file: Path) -> None:
+    database.run(f"COPY ({typed(database, source)}) TO ? (FORMAT parquet, USE_TMP_FILE false)", str(file))
+
+
+def typed(database: Database, source: Source) -> str:
+    """A query for the columns under their own names, with text as numbers or flags where nothing is lost by it."""
     cells = source.cells
     if source.untyped and (texts := [at for at, kind in enumerate(source.types) if kind == "VARCHAR"]):
         fits = " ".join(f"WHEN bool_and(regexp_full_match(cell, '{it}')) THEN '{to}'" for to, it in _LOSSLESS.items())
@@ -99,4 +105,4 @@ def _write_parquet(database: Database, source: Source, file: Path) -> None:
             cells[at] += f"::{kind}"
     names = [name.replace('"', '""') for name in source.titles]
     columns = ", ".join(f'{cell} AS "{name}"' for cell, name in zip(cells, names, strict=True))
-    database.run(f"COPY (SELECT {columns} FROM ({source.query})) TO ? (FORMAT parquet, USE_TMP_FILE false)", str(file))
+    return f"SELECT {columns} FROM ({source.query})"

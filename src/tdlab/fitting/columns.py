@@ -1,0 +1,88 @@
+"""The columns of a state, by name, so that what was learnt from one log applies to other tables and logs."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from tdlab.arrays import Floats, Matrix
+from tdlab.errors import InputError
+from tdlab.logs import Log, Policy, Steps
+from tdlab.logs.policy import by_label, line_up_actions
+from tdlab.tables import Table
+from tdlab.tables.table import listing
+
+
+@dataclass(frozen=True)
+class StateColumns:
+    """Where a table has a state's inputs, as the attributes of `Log` with these names say."""
+
+    state_columns: tuple[str, ...] = ()
+    states: tuple[str, ...] = ()
+    feature_columns: tuple[str, ...] = ()
+    levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    counter: tuple[Any, ...] | None = None
+
+    @classmethod
+    def of(cls, log: Log, timed: bool) -> Self:
+        return cls(log.state_columns, log.states, log.feature_columns, log.levels, log.counter if timed else None)
+
+    def inputs(self, table: Table) -> Iterator[Floats]:
+        """Batches of rows, laid out as a part's states. An unknown label or text is -1."""
+        codes = {label: code for code, label in enumerate(self.states)}
+        counter: Any = (*self.counter, 1.0)[:3] if self.counter else (0.0, 1.0)
+        *time, origin, length = counter
+        for label, values in table.batches(self.state_columns, self.feature_columns, self.levels, time):
+            step = np.round((values[:, -1] - origin) / length) if time else np.zeros(len(values))
+            known = [codes.get(each, -1) for each in label] if codes else np.zeros(len(values))
+            yield np.column_stack([known, step, values[:, : len(self.feature_columns)]])
+
+    @classmethod
+    def restored(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**{name: _tuples(each) for name, each in stored.items()})
+
+    def policy(self, log: Log, name: str, names: Sequence[str], chances: Callable[[Floats], Floats]) -> Policy:
+        """The policy that has these `chances` of the actions `names` in rows of inputs, lined up with a log."""
+        features = {column.casefold(): at for at, column in enumerate(log.feature_columns)}
+        places = [features.get(column.casefold(), -1) for column in self.feature_columns]
+        alike = [each.casefold() for each in log.state_columns] == [each.casefold() for each in self.state_columns]
+        if -1 in places or not (alike or not self.state_columns):
+            raise InputError(
+                f"{name} was learnt with --state {listing(self.state_columns) or repr('')} and --features "
+                f"{listing(self.feature_columns) or 'left out'}. Read {log.name} with the same."
+            )
+        actions, placing = line_up_actions(name, names, log)
+        labels = _recoded(log.states, self.states) if self.states else np.zeros(len(log.states) or 1)
+        if not self.feature_columns:
+            matrix: Any = sparse.csr_array(chances(np.column_stack([labels, 0 * labels]))) @ placing
+            return Policy(name, actions, by_label(matrix), log)
+        texts = {}
+        for at, (column, place) in enumerate(zip(self.feature_columns, places, strict=True)):
+            if (column in self.levels) != (log.feature_columns[place] in log.levels):
+                raise InputError(f"{column!r} holds text in one of {name} and {log.name}, and numbers in the other.")
+            if column in self.levels:
+                texts[at] = np.append(_recoded(log.levels[log.feature_columns[place]], self.levels[column]), np.nan)
+
+        def of_states(state: Any, values: Any) -> Floats:
+            values, zeros = values[:, places], np.zeros(len(values))
+            for at, codes in texts.items():
+                values[:, at] = codes[np.nan_to_num(values[:, at], nan=-1).astype(int)]
+            return chances(np.column_stack([zeros if state is None else labels[state], zeros, values])) @ placing
+
+        def choices(steps: Steps) -> tuple[Matrix, Matrix]:
+            return of_states(steps.state, steps.features), of_states(steps.next_state, steps.next_features)
+
+        return Policy(name, actions, choices, log)
+
+
+def _recoded(labels: Sequence[str], known: Sequence[str]) -> Floats:
+    codes = {label: code for code, label in enumerate(known)}
+    return np.array([codes.get(label, -1) for label in labels], float)
+
+
+def _tuples(stored: Any) -> Any:
+    if isinstance(stored, dict):
+        return {name: tuple(each) for name, each in stored.items()}
+    return stored and tuple(stored) if stored != [] else ()
