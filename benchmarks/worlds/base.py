@@ -10,6 +10,7 @@ from simulators import draw, numbered
 # Each variant is (propensities, inert).
 EVERY_VARIANT = ((True, False), (True, True), (False, False), (False, True))
 WITH_PROPENSITIES = EVERY_VARIANT[:2]
+BURN_IN, LONG_RUN = 500, 1500
 
 
 def binary(chance):
@@ -45,6 +46,9 @@ class World:
     episodes = 1000
     term = None  # Every episode ends after this many steps.
     cutoff = None  # The record stops after this many steps, but the episode goes on.
+    average = False  # Whether values are the long-run reward a step. It needs a `cutoff`.
+    baseline = None  # The name of the target that the others are compared with.
+    by = None  # A column that is constant in an episode, and divides the answer.
     distractors = 0  # Irrelevant features.
     scale = 1.0  # Of rewards.
     truth_episodes = None  # A hundred logs' worth, unless given.
@@ -117,11 +121,21 @@ class World:
             keywords["state"] = "state"
         if features := [name for name in shown | distractors if name != "state"]:
             keywords["features"] = features
+        patterns.pop(self.baseline, None)
         return frame, keywords, patterns if len(patterns) > 1 else patterns.popitem()[1]
 
+    def question(self):
+        """The keywords for `evaluate`."""
+        aim = {"average": True} if self.average else {"discount": self.discount}
+        return aim | {"baseline": self.baseline and f"p_{self.baseline}_*", "by": self.by}
+
     def returns(self, policy):
-        """Discounted returns over all time, on the same random numbers for every policy."""
+        """Each episode's discounted return or long-run mean reward, on the same random numbers for every policy."""
         n, total = self.truth_episodes or 100 * self.episodes, 0.0
+        if self.average:
+            n = self.truth_episodes or max(20 * self.episodes, 5000)
+            steps = itertools.islice(self.rollout(policy, n, np.random.default_rng(0)), BURN_IN, BURN_IN + LONG_RUN)
+            return sum(reward for *_, reward, _ in steps) / LONG_RUN
         for t, alive, *_, reward, _ in self.rollout(policy, n, np.random.default_rng(0)):
             total += self.discount**t * alive * reward
             if self.discount**t * alive.mean() < 1e-4:
@@ -135,3 +149,21 @@ class World:
         """The logging policy's value, and each target's by name."""
         logged = self.value(self.logging)
         return logged, {name: logged if inert else self.value(policy) for name, policy in self.targets().items()}
+
+    def truths_by_segment(self, inert=False):
+        """The same for each label of `by`."""
+        logged = self.returns(self.logging)
+        targets = {name: logged if inert else self.returns(policy) for name, policy in self.targets().items()}
+        column = self.columns(np.asarray(self.start(len(logged), np.random.default_rng(0))))[self.by]
+        labels = pd.Series(column).map(label).to_numpy()
+        return {
+            each: (logged[labels == each].mean(), {name: own[labels == each].mean() for name, own in targets.items()})
+            for each in np.unique(labels)
+        }
+
+
+def label(value):
+    """As a report spells a cell."""
+    if pd.isna(value) or value == "":
+        return "(blank)"
+    return value if isinstance(value, str) else f"{float(value):g}"

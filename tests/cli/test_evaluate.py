@@ -158,3 +158,19 @@ def test_the_digits_shown_follow_the_units(result, scale):
     scaled = dataclasses.replace(result, value=scale * result.value, interval=(low, high), logged_value=scale)
     shown = str(scaled).splitlines()[4].replace(",", "").split()
     assert [float(shown[-3]), float(shown[-1])] == pytest.approx([low, high], abs=(high - low) / 10)
+
+
+@pytest.mark.parametrize(("baseline", "gain"), [("bad.csv", 1.2), ("p_*", 0.12)])
+def test_a_baseline_is_a_file_or_columns_and_the_report_names_it(tdlab, baseline, gain):
+    report, _ = tdlab(f"{GOOD} --baseline {baseline} --json --plot both.png")
+    assert report["difference_interval"][0] < gain < report["difference_interval"][1]
+    assert f"good.csv is better than {baseline}" in tdlab(f"{GOOD} --baseline {baseline}")[0]
+
+
+def test_segments_of_a_long_run_average(tdlab):
+    log = pd.read_csv("log.csv").drop(columns="terminated")
+    log.assign(episode=log.episode // 20, arm=log.episode // 500).to_csv("endless.csv", index=False)
+    command = "evaluate endless.csv --policy good.csv --average --by arm"
+    report, _ = tdlab(f"{command} --json")
+    assert [each["verdict"] for each in report["segments"].values()] == ["better", "better"]
+    assert "The log does not show that the gain differs between segments" in tdlab(command)[0]

@@ -1,6 +1,6 @@
 """`tdlab evaluate`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from tdlab.cli.options import LogOptions, Source, TableOptions, require_picture
@@ -12,9 +12,12 @@ def evaluate(
     log: Source,
     /,
     *,
-    discount: float,
+    discount: float | None = None,
     discount_per: str | None = None,
+    average: bool = False,
     policy: list[str] | None = None,
+    baseline: str | None = None,
+    by: str | None = None,
     feature_map: str | None = None,
     plot: Path | None = None,
     json: bool = False,
@@ -27,23 +30,32 @@ def evaluate(
         log: A table with one row a step, in any order.
         discount: How much a reward one step later counts, from 0 to 1.
         discount_per: Discount by elapsed time: the span that one discount is for, such as 30d, or a number.
+        average: In place of a discount, the long-run reward a step, for a log that never ends.
         policy: A file with the policy to evaluate. Repeat it, or add --policy-columns, to rank several.
+        baseline: The policy to compare with, in place of the logging policy: a file, or columns such as 'q_*'.
+        by: A column that is constant in each episode. Also give the answer for each of its labels, up to 30.
         feature_map: Features for the model of the --features columns, as for tdlab fit, such as tiles:tilings=4.
         plot: Also draw the estimates and intervals in this .png, .svg or .pdf file.
         json: Print one JSON object in place of the report. Several policies come as a list under "policies".
     """
     from tdlab import evaluation
 
-    policies = list(dict.fromkeys([*(policy or ()), *(columns.policy_columns or ())]))
+    patterns = [each for each in columns.policy_columns or () if each != baseline]
+    policies = list(dict.fromkeys([*(policy or ()), *patterns]))
+    if baseline is not None and "*" in baseline and not baseline.endswith(".parquet"):
+        columns = replace(columns, policy_columns=[*patterns, baseline])
     if not policies:
         raise InputError("There is no policy to evaluate. Give --policy FILE, or --policy-columns 'p_*'.")
-    require_picture(plot, log, *policy or ())
+    require_picture(plot, log, *policy or (), *filter(None, [baseline]))
     with progress_bar("Evaluating") as progress:
         ranking = evaluation.evaluate(
             log,
             policy=_by_name(policies),
             discount=discount,
             discount_per=discount_per,
+            average=average,
+            baseline=baseline,
+            by=by,
             feature_map=feature_map,
             progress=progress,
             **columns.keywords(),

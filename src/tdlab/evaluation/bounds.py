@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from tdlab.arrays import Floats
 from tdlab.evaluation.gain import Nuisances
@@ -16,16 +16,18 @@ from tdlab.fitting.survey import Interval
 from tdlab.fitting.target import Target
 
 AVOIDED, UNLOGGED, PROPENSITIES, CUT_OFF = "avoided actions", "unlogged actions", "estimated propensities", "cut-off"
-_GAPS_SHOWN, _STANDARD_ERRORS = 10, 3
+_GAPS_SHOWN, _STANDARD_ERRORS, _POWER = 10, 3, 0.8
 _UNSEEN_EVENTS = 3
 """The rule of three: an event that is expected more often than this fails to show only 5% of the time."""
 
 
-def exposure_sums(folds: Folds, target: Target, part: Part, ratios: Floats, found: Nuisances) -> dict[str, Any]:
-    """How much of the policy's weight rests on what."""
+def exposure_sums(
+    folds: Folds, target: Target, part: Part, ratios: Floats, found: Nuisances, baseline: Floats | None
+) -> dict[str, Any]:
+    """How much of the policy's weight rests on what. `baseline` is each reward's weight in the value of that."""
     choices, weights = target.choices(part), np.maximum(found.weights, 0)
     errors, rewarded = part.td_errors(found.logged_values), np.abs(found.weights * ratios)
-    moved = np.abs(found.weights * ratios - found.logged_weights)
+    moved = np.abs(found.weights * ratios - (found.logged_weights if baseline is None else baseline))
     return {
         "gaps": one_hot(choices.state, target.pairs.shape[0]).T @ (sparse.diags_array(weights) @ choices.unlogged),
         "avoided": (weights @ choices.avoided).sum(),
@@ -59,7 +61,7 @@ class Exposure:
 
     @classmethod
     def of(cls, folds: Folds, target: Target, sums: dict[str, Any], episodes: Floats) -> "Exposure":
-        log, count = folds.log, episodes.sum()
+        log, count, scale = folds.log, episodes.sum(), folds.discounts.scale
         # Ratios average 1, less the policy's chance of actions that the logging policy avoids.
         shortfall = ratio(sums["shortfall"], episodes)
         missing = (
@@ -67,18 +69,18 @@ class Exposure:
         )
         gaps, known = sparse.coo_array(sums["gaps"] / count), sums["avoided"] / count
         listed = [
-            Gap(log.states[gaps.row[at]] if log.states else None, target.policy.actions[gaps.col[at]], min(1.0, chance))
+            Gap(log.states[gaps.row[at]] if log.states else None, target.policy.actions[gaps.col[at]], chance)
             for at in np.argsort(-gaps.data, kind="stable")[:_GAPS_SHOWN]
-            if (chance := float(gaps.data[at])) > 1e-12
+            if (chance := min(1.0, float(gaps.data[at]) / scale)) > 1e-12
         ]
         unlogged, (squares, sizes) = max(0.0, float(gaps.sum() - known)), sums["leverage"].T
         return cls(
-            unsupported=float(min(1, known + missing + unlogged)),
-            avoided=float(min(1, known + missing)),
+            unsupported=float(min(1, (known + missing + unlogged) / scale)),
+            avoided=float(min(1, (known + missing) / scale)),
             unlogged=unlogged,
             misplaced=abs(shortfall.value - missing),
             spread=float(np.divide(*sums["squared errors"])) ** 0.5,
-            amplification=float(sums["amplification"] / count),
+            amplification=float(sums["amplification"] / count / scale),
             leverages=squares / np.where(sizes > 0, sizes, 1) / count,
             gaps=listed,
         )
@@ -122,3 +124,18 @@ def interval(estimates: list[Statistic], level: float, unseen: Interval, bounds:
     noise = centre + np.hypot(np.array([np.min(spans), np.max(spans)]) - centre, unseen) * [-1, 1]
     low, high = np.sum([noise, *bounds], axis=0)
     return float(low), float(high)
+
+
+def growth_needed(estimates: list[Statistic], level: float, unseen: Interval, bounds: dict[str, Interval]) -> float:
+    """By what factor the log must grow for that interval to leave out zero, 80% of the time, if the estimate is true.
+
+    It is infinite if the bounds that more of the same log can't narrow reach zero by themselves.
+    """
+    centre = estimates[0].value
+    side = int(centre < 0)
+    noise = abs((interval(estimates, level, (0, 0), []) or (np.inf, np.inf))[side] - centre)
+    lasting = sum(abs(ends[side]) for kind, ends in bounds.items() if kind in (AVOIDED, CUT_OFF))
+    fading = sum(abs(ends[side]) for ends in bounds.values()) - lasting
+    factors, luck = np.geomspace(1, 1e15, 3000), special.ndtri(_POWER) * estimates[0].error
+    reach = (np.hypot(noise, unseen[side] / factors**0.5) + luck + fading) / factors**0.5
+    return float(factors[reach < abs(centre) - lasting].min(initial=np.inf))

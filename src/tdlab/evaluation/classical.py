@@ -56,7 +56,8 @@ class Classical:
     def __init__(self, folds: Folds, target: Target, states: Encoder, actions: ActionEncoder) -> None:
         self._folds, self._target, self._states, self._actions = folds, target, states, actions
         self._given, self._ages = folds.log.has_propensities, len(folds.survey.reaching)
-        self._reweights = self._given and folds.kind != "block" and folds.survey.longest == self._ages
+        whole = folds.kind != "block" and folds.survey.longest == self._ages
+        self._reweights = self._given and whole and not folds.discounts.average
         self._solutions: dict[str, Floats] = {}
 
     def _problems(self, part: Part) -> dict[str, tuple[Design, Design, Design, Floats]]:
@@ -64,7 +65,7 @@ class Classical:
         choices, logged = self._target.choices(part), self._actions.logged(part)
         state, differences = split(part, self._states.encode(part))
         onward = self._actions.of_states(part, choices.next_chances, part.successor, part.continuation)
-        start = self._actions.of_states(part, choices.chances, np.arange(len(part)), 1.0 * part.steps.first)
+        start = self._actions.of_states(part, choices.chances, np.arange(len(part)), np.sign(self._folds.starts(part)))
         pairs = (state, logged), (differences, logged - onward), (state, start)
         now, change, first = (Design.of(shared.dense, own) for shared, own in pairs)
         problems: dict[str, Any] = {ACTION_VALUES: (now, change, first, np.ones(len(part)))}
@@ -73,8 +74,9 @@ class Classical:
         return problems
 
     def sums(self, part: Part) -> dict[str, Any]:
+        starts = self._folds.starts(part)
         sums: dict[str, Any] = {
-            name: (one_step_moments(now, differences, part.steps.reward, weights), start.total(1.0 * part.steps.first))
+            name: (one_step_moments(now, differences, part.steps.reward, weights), start.total(starts))
             for name, (now, differences, start, weights) in self._problems(part).items()
         }
         if self._reweights:
@@ -133,6 +135,8 @@ class Classical:
         names = ACTION_VALUES, STATE_VALUES, PLAIN, WEIGHTED, DOUBLY_ROBUST
         why = "needs many episodes, none very long" if self._given else "needs propensities"
         estimates = dict.fromkeys(names, Estimate(None, note=why))
+        if self._folds.discounts.average:
+            estimates |= dict.fromkeys(names[2:], Estimate(None, note="does not apply to a long-run average"))
         for name in names[: 1 + self._given]:
             estimates[name] = (
                 self._shown(mean(name)) if name in totals else Estimate(None, note="has no finite solution")

@@ -4,7 +4,7 @@ The constants were chosen on the tuning worlds of benchmarks/calibration.py.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -60,6 +60,11 @@ class Ladder:
             gains[Setting(TIMED, 1.0, products=True)] = means[TIMED][PRODUCTS]
         fullest = means.get(TIMED, means[POOLED])
         return cls(gains, fullest[LOGGED], fullest[LOGGED] + fullest[PRODUCTS], tails)
+
+    def against(self, baseline: "Ladder") -> "Ladder":
+        """With gains over another policy in place of the logging policy, at the settings that both have."""
+        gains = {each: own - baseline.gains[each] for each, own in self.gains.items() if each in baseline.gains}
+        return replace(self, gains=gains, tails=(self.tails[0] - baseline.tails[0], self.tails[1]))
 
     def choose(self, markov: bool) -> dict[Setting, Statistic]:
         """The gain that is the estimate, and then any others whose intervals the answer's must span.

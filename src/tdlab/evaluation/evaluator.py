@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tdlab.arrays import Floats, as_dense
+from tdlab.arrays import Floats, Integers, as_dense
 from tdlab.evaluation.advantages import ActionEncoder, Advantages
 from tdlab.evaluation.bounds import Exposure, exposure_sums
 from tdlab.evaluation.classical import Classical, Masses
@@ -45,16 +45,24 @@ class Findings:
 
     Attributes:
         gains: First the estimate, and then any others whose intervals the answer's must span.
+        values: Likewise, for the policy's value.
         tails: The parts of the gain and of the value that lie beyond the end of the records.
+        baseline: The exposure of the policy that the gains are over, unless that is the logging policy.
+        ladders, exposures, weights: For use as a baseline: at every setting. Weights are of each reward in the value.
     """
 
     gains: dict[Setting, Statistic]
+    values: list[Statistic]
     logged: Statistic
     tails: tuple[float, float]
     exposure: Exposure
     estimates: dict[str, Estimate]
     ratio_diagnostics: dict[str, Any]
     settings: dict[str, float | str]
+    baseline: Exposure | None
+    ladders: dict[Block | None, Ladder]
+    exposures: dict[str, Exposure]
+    weights: Callable[[Part, str], Floats]
 
     @property
     def gain(self) -> Statistic:
@@ -64,8 +72,10 @@ class Findings:
 class Evaluator:
     """What is learnt from a log before any policy is chosen, and then about each."""
 
-    def __init__(self, log: Log, discount: Discount, feature_map: FeatureMap | None) -> None:
-        self.folds = folds = Folds(log, discount, for_intervals=True)
+    def __init__(
+        self, log: Log, discount: Discount, feature_map: FeatureMap | None, groups: Integers | None = None
+    ) -> None:
+        self.folds = folds = Folds(log, discount, for_intervals=True, groups=groups)
         self.views, self._mapped = views_of(folds), feature_map is not None
         # The step's index can't help where it never comes twice.
         self._timed = TIMED in self.views
@@ -83,7 +93,7 @@ class Evaluator:
         self._markov = not (folds.history and self._predicts_td_errors(earlier, timed.encoder(self._encoder)))
         self._histories: list[Block | None] = [None] if self._markov or not log.has_propensities else [None, earlier]
 
-    def study(self, policy: Policy, progress: Callable[[float], None]) -> Findings:
+    def study(self, policy: Policy, progress: Callable[[float], None], baseline: Findings | None = None) -> Findings:
         folds, target = self.folds, Target(self.folds, policy, self._propensities)
         ratios = target.supported_ratios
         encoder = self._with_trees(self._encoder, ratios).plus(self._occupancy_trees(ratios))
@@ -104,32 +114,39 @@ class Evaluator:
 
         def scores(part: Part) -> tuple[Any, ...]:
             control, own = advantages.control(part), ratios(part)
+            theirs = {time: baseline.weights(part, time) if baseline else None for time in ends}
             return (
-                by_cluster(folds, part, np.zeros(len(part)), 1.0),
+                by_cluster(folds, part, np.zeros(len(part)), 1 / folds.discounts.scale),
                 {key: gain.scores(part, own, control) for key, gain in gains.items()},
-                {time: exposure_sums(folds, target, part, own, gains[None, time].nuisances(part)) for time in ends},
+                {
+                    time: exposure_sums(folds, target, part, own, gains[None, time].nuisances(part), theirs[time])
+                    for time in ends
+                },
                 classical.scores(part),
                 Masses.sums(folds, part, own),
             )
 
-        episodes, totals, exposures, others, weights = folds.total(scores)
+        episodes, totals, exposed, others, weights = folds.total(scores)
         folds.forget()
         masses = Masses.of(weights, episodes)
         ladders = {
             history: Ladder.of({time: totals[history, time] for time in self.views}, episodes, masses.can_be_trusted)
             for history in self._histories
         }
-        spans = {history: ladder.choose(self._markov) for history, ladder in ladders.items()}
+        compared = {key: own.against(baseline.ladders[key]) if baseline else own for key, own in ladders.items()}
+        spans = {history: ladder.choose(self._markov) for history, ladder in compared.items()}
         history = min(spans, key=lambda each: width(spans[each].values()))
         ladder, setting = ladders[history], next(iter(spans[history]))
+        exposures = {time: Exposure.of(folds, target, own, episodes) for time, own in exposed.items()}
+        time = POOLED if setting.time == POOLED else self._fullest
         estimates, diagnostics = classical.estimates(others, episodes, ladders[None].doubly_robust, masses)
         return Findings(
             gains=spans[history],
+            # An error that two policies share leaves their difference alone, so the value also spans its own choice.
+            values=[ladder.logged + ladder.gains[each] for each in (setting, *ladder.choose(self._markov))],
             logged=ladder.logged,
-            tails=ladder.tails,
-            exposure=Exposure.of(
-                folds, target, exposures[POOLED if setting.time == POOLED else self._fullest], episodes
-            ),
+            tails=compared[history].tails,
+            exposure=exposures[time],
             estimates=estimates,
             ratio_diagnostics=diagnostics,
             settings={
@@ -138,6 +155,10 @@ class Evaluator:
                 "trace_decay": setting.trace_decay,
                 "ridge": advantages.ridge,
             },
+            baseline=baseline.exposures[time] if baseline else None,
+            ladders=ladders,
+            exposures=exposures,
+            weights=lambda part, time: gains[None, time].nuisances(part).weights * ratios(part),
         )
 
     def _solve(self, gains: list[Gain], classical: Classical, ratios: Ratios) -> None:

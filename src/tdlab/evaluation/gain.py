@@ -55,11 +55,11 @@ class Gain:
         now, differences = split(part, self.encoder.encode(part), self.view.continuation(part))
         weights = self.view.row_weights(part)
         logged, target = (one_step_moments(now, differences, part.steps.reward, weights * each) for each in (1, ratios))
-        return logged, target, now.total(1.0 * part.steps.first), float(ratios @ ratios)
+        return logged, target, now.total(self._folds.starts(part)), float(ratios @ ratios)
 
     def solve(self, fold: int, logged: Moments, target: Moments, starts: Floats, squares: float) -> None:
         """From the other folds' sums: each policy's LSTD, and its adjoint."""
-        if self._folds.kind == "block":
+        if self._folds.starts_are_given:
             starts = self._starts * logged.rows / self._folds.survey.transitions
         factors = System(logged).factors(self.encoder.ridge(*_RIDGES))
         values, weights = factors.solve(logged.b), factors.adjoint(starts)

@@ -9,6 +9,10 @@ from tdlab.fitting.folds import Folds
 from tdlab.fitting.survey import Interval
 
 _LEAST_SHARE_TO_MENTION = 5e-4
+NO_NUMBER = (
+    "More episodes like these would not settle it: the bounds on what the log can't show are larger than the "
+    "difference seen."
+)
 NOT_FITTED = (
     "The policy must not have been fitted to this log, or chosen by looking at it: it would then seem better than it "
     "is. To learn and judge from one log, use tdlab improve, or train= in Python."
@@ -46,6 +50,11 @@ def notes(folds: Folds, found: Findings, bounds: dict[str, Interval]) -> Iterato
         yield (
             f"Up to {exposure.avoided:.1%} of the policy's episodes meet an action that the log says nothing about. "
             "The interval lets them earn any possible return; to narrow it, log those actions."
+        )
+    if found.baseline and found.baseline.avoided >= _LEAST_SHARE_TO_MENTION:
+        yield (
+            f"Up to {found.baseline.avoided:.1%} of the baseline's episodes meet an action that the log says nothing "
+            "about. The difference's interval lets them earn any possible return."
         )
     mean, error = found.ratio_diagnostics["mean_ratio"], found.ratio_diagnostics["mean_ratio_error"]
     if mean is not None and abs(mean - 1) > max(4 * error, 0.01):

@@ -13,11 +13,11 @@ if TYPE_CHECKING:
 
 _WIDTH = 100
 _NARROWEST_COLUMN = 40
-_MOST_LISTED = 5
+_MOST_LISTED, _SIGNIFICANT = 5, 0.05
 _VERDICTS = {
-    "better": "{} is better than the logging policy",
-    "worse": "{} is worse than the logging policy",
-    "cannot tell": "This log cannot tell whether {} is better than the logging policy",
+    "better": "{} is better than {}",
+    "worse": "{} is worse than {}",
+    "cannot tell": "This log cannot tell whether {} is better than {}",
 }
 
 
@@ -54,7 +54,11 @@ class Numbers:
 
 
 def verdict(result: "Evaluation") -> str:
-    return _VERDICTS[result.verdict].format(result.policy)
+    return _VERDICTS[result.verdict].format(result.policy, rival(result))
+
+
+def rival(result: "Evaluation") -> str:
+    return "the baseline" if result.baseline == result.policy else result.baseline or "the logging policy"
 
 
 def layout(results: Sequence["Evaluation"]) -> list[Section]:
@@ -68,38 +72,79 @@ def layout(results: Sequence["Evaluation"]) -> list[Section]:
 
 
 def _headline(result: "Evaluation", numbers: Numbers) -> Section:
+    logged, baseline = ("Logging policy", numbers.value(result.logged_value), ""), result.baseline is not None
     rows = [
         ("New policy", numbers.value(result.value), numbers.interval(result.interval)),
-        ("Logging policy", numbers.value(result.logged_value), ""),
+        ("Baseline", numbers.value(result.baseline_value), "") if baseline else logged,
         ("Difference", numbers.value(result.difference, "+"), numbers.interval(result.difference_interval, "+")),
+        *[logged] * baseline,
     ]
-    return Section(verdict(result), rows, ("", "Value", "95% interval"), numeric=[1])
+    header = ("", _quantity(result), "95% interval")
+    return Section(verdict(result), rows, header, numeric=[1], items=_needed(result))
+
+
+def _quantity(result: "Evaluation") -> str:
+    return "Reward a step" if result.average else "Value"
+
+
+def _needed(result: "Evaluation", whose: str = "") -> list[str]:
+    if (count := result.episodes_needed) is None:
+        return []
+    return [
+        f"{whose}If the true difference is the one seen, about {count:,} episodes like these would settle it, four "
+        f"times in five. The log has {result.diagnostics.episodes:,}."
+    ]
+
+
+def _difference(result: "Evaluation", numbers: Numbers) -> tuple[str, ...]:
+    return numbers.value(result.difference, "+"), numbers.interval(result.difference_interval, "+"), result.verdict
 
 
 def _ranking(results: Sequence["Evaluation"], numbers: Numbers) -> Section:
+    first = results[0]
     rows = [
         (
-            f"{rank}. {result.policy}",
-            numbers.value(result.value),
-            numbers.interval(result.interval),
-            numbers.value(result.difference, "+"),
-            numbers.interval(result.difference_interval, "+"),
-            result.verdict,
+            f"{rank}. {each.policy}",
+            numbers.value(each.value),
+            numbers.interval(each.interval),
+            *_difference(each, numbers),
         )
-        for rank, result in enumerate(results, 1)
+        for rank, each in enumerate(results, 1)
     ]
     return Section(
-        f"Policies by value, against the logging policy's {numbers.value(results[0].logged_value)}",
+        f"Policies by their difference from {first.baseline}"
+        if first.baseline
+        else f"Policies by value, against the logging policy's {numbers.value(first.logged_value)}",
         rows,
-        ("Policy", "Value", "95% interval", "Difference", "95% interval", "Verdict"),
+        ("Policy", _quantity(first), "95% interval", "Difference", "95% interval", "Verdict"),
         numeric=[1, 3],
         items=[
-            "The intervals all hold at once. Each verdict compares a policy with the logging policy, not the others."
+            f"The intervals all hold at once. Each verdict compares a policy with {rival(first)}, not the others.",
+            *(sentence for each in results for sentence in _needed(each, f"{each.policy}: ")),
         ],
     )
 
 
+def _segments(result: "Evaluation", numbers: Numbers, suffix: str) -> Section:
+    rows = [
+        (label, f"{each.diagnostics.episodes:,}", numbers.value(each.value), *_difference(each, numbers))
+        for label, each in result.segments.items()
+    ]
+    if (chance := result.segments_p_value) is None:
+        test = "Fewer than two segments have an interval, so they can't be compared."
+    else:
+        claim = "The gain differs" if chance < _SIGNIFICANT else "The log does not show that the gain differs"
+        test = f"{claim} between segments (p {'< 0.0001' if chance < 1e-4 else f'= {chance:.2g}'})."
+    items = [f"{test} Their intervals all hold at once."]
+    if thin := [label for label, each in result.segments.items() if each.difference_interval is None]:
+        items.append(f"No interval, for want of episodes or of any reward: {', '.join(thin)}.")
+    header = (str(result.by), "Episodes", _quantity(result), "Difference", "95% interval", "Verdict")
+    return Section(f"Segments{suffix}", rows, header, numeric=[1, 2, 3], items=items)
+
+
 def _details(result: "Evaluation", numbers: Numbers, suffix: str = "") -> Iterator[Section]:
+    if result.segments:
+        yield _segments(result, numbers, suffix)
     if result.notes:
         yield Section(f"Notes{suffix}", items=result.notes)
     rows = [

@@ -83,10 +83,10 @@ class Evaluation:
 
     Attributes:
         policy: The policy's name.
-        value: Its expected discounted return.
+        value: Its expected discounted return, or its long-run reward a step if `average`.
         interval: 95%, allowing for noise and for `bounds`; None if the log gives none.
         logged_value: The value of the policy that wrote the log.
-        difference: `value` less `logged_value`.
+        difference: `value` less `baseline_value`, or without a baseline, less `logged_value`.
         difference_interval: 95%, like `interval`.
         verdict: "better" or "worse" if that interval excludes zero, and otherwise "cannot tell".
         unsupported: The chance, at most, that an episode of the policy meets a state and action never logged.
@@ -98,6 +98,13 @@ class Evaluation:
         notes: Sentences on what the interval assumes, and why it is wide or absent.
         diagnostics: How well the log suits the policy.
         bounds: What the log can't show, by name, and how far each widens `difference_interval` down and up.
+        baseline, baseline_value: The name and the value of the policy that it is compared with, if one was given.
+        average: Whether values are the long-run reward a step.
+        episodes_needed: Where the verdict is "cannot tell", about how many episodes in all would settle a difference
+            of the size seen, 80% of the time. None if no number would.
+        by, segments: The column that divides the episodes, if any, and the evaluation for each of its labels. Their
+            intervals hold at once.
+        segments_p_value: Of the hypothesis that all segments have one true difference; None unless two have intervals.
     """
 
     policy: str
@@ -115,6 +122,13 @@ class Evaluation:
     notes: list[str]
     diagnostics: Diagnostics
     bounds: dict[str, Interval] = field(default_factory=dict)
+    baseline: str | None = None
+    baseline_value: float | None = None
+    average: bool = False
+    episodes_needed: int | None = None
+    by: str | None = None
+    segments: dict[str, "Evaluation"] = field(default_factory=dict)
+    segments_p_value: float | None = None
 
     def __str__(self) -> str:
         return report.as_text(report.layout([self]))

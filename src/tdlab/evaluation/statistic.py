@@ -11,7 +11,7 @@ from tdlab.arrays import Floats, sums_by
 from tdlab.fitting.folds import Folds, Part
 from tdlab.fitting.survey import Interval
 
-_LEVEL = 0.05
+LEVEL = 0.05
 _DRAWS = 20_000
 
 
@@ -34,7 +34,7 @@ class Statistic:
         count = len(self.influence)
         return float(np.sqrt(self.influence.var() * count**2 / max(count - 1, 1)))
 
-    def interval(self, level: float = _LEVEL) -> Interval | None:
+    def interval(self, level: float = LEVEL) -> Interval | None:
         """A t interval that misses with this chance, stretched toward any skew by its Cornish-Fisher term."""
         if len(self.influence) < 2 or not np.isfinite(error := self.error):
             return None
@@ -45,10 +45,10 @@ class Statistic:
 
 
 def by_cluster(folds: Folds, part: Part, terms: Floats, starts: Floats | float = 0.0) -> Floats:
-    """The sums of each step's term and, in an episode's first step, of `starts`."""
-    starts = starts * part.steps.first
-    if folds.kind == "block":  # A few long episodes say nothing of how first states vary, so those are taken as given.
-        return sums_by(part.cluster, terms, folds.clusters) + np.sum(starts) / folds.clusters
+    """The sums of each step's term and, in the steps that count as first, of `starts`."""
+    starts = starts * folds.starts(part)
+    if folds.starts_are_given:
+        return sums_by(part.cluster, terms, folds.clusters) + float(np.sum(starts)) / folds.clusters
     return sums_by(part.cluster, terms + starts, folds.clusters)
 
 
@@ -67,6 +67,6 @@ def simultaneous_level(statistics: Sequence[Statistic]) -> float:
     """The chance of a miss to allow each interval, so that all hold at once 95% of the time (the max-t method)."""
     varying = [each.influence for each in statistics if 0 < each.error < np.inf]
     if len(varying) < 2:
-        return _LEVEL
+        return LEVEL
     draws = np.random.default_rng(0).multivariate_normal(np.zeros(len(varying)), np.corrcoef(varying), _DRAWS)
-    return min(_LEVEL, 2 * float(special.ndtr(-np.quantile(np.abs(draws).max(axis=1), 1 - _LEVEL))))
+    return min(LEVEL, 2 * float(special.ndtr(-np.quantile(np.abs(draws).max(axis=1), 1 - LEVEL))))

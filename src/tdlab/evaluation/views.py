@@ -57,7 +57,7 @@ class View:
 def views_of(folds: Folds) -> dict[str, View]:
     """Those that differ for this log. If records are cut off, `TIMED` stops where they do, and `ENDLESS` goes on."""
     survey, pooled = folds.survey, View(np.ones(1))
-    if folds.kind == "block" or (survey.longest == 1 and not survey.leaving.any()):
+    if folds.kind == "block" or folds.discounts.average or (survey.longest == 1 and not survey.leaving.any()):
         return {POOLED: pooled}
     going_on = survey.leaving + np.append(survey.reaching[1:], 0)
     followed = np.cumprod(np.append(1, 1 - survey.leaving / np.maximum(going_on, 1)))  # Kaplan and Meier's estimate.

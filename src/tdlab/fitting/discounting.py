@@ -10,6 +10,8 @@ from tdlab.durations import parse_duration
 from tdlab.errors import InputError
 from tdlab.logs import Log
 
+_HORIZONS, _SHORTEST_HORIZON = 25, 50
+
 
 class Discount:
     """`rate` for each row, or for each span `per` of the log's time.
@@ -17,7 +19,11 @@ class Discount:
     Attributes:
         usual, greatest: The mean and the most, of one step.
         note: What the user should know of it, if anything.
+        average: Whether the aim is the long-run reward a step, and not the return from the first states.
+        scale: What turns a return into that aim.
     """
+
+    average, scale = False, 1.0
 
     def __init__(self, log: Log, rate: float, per: str | float | None = None) -> None:
         self.rate = self.usual = self.greatest = checks.number("discount", rate, 0, 1)
@@ -33,6 +39,26 @@ class Discount:
 
     def __call__(self, steps: Any) -> Floats:
         return np.asarray(self.rate ** (steps.elapsed / self._span)) if self._span else np.full(len(steps), self.rate)
+
+
+class LongRun(Discount):
+    """The reward a step, as (1 - γ) times the mean value of all logged states, with 1 - γ falling as the log grows.
+
+    In the limit this is differential LSTD. Short of it, groups that never mix, such as the users of two regions, keep
+    their shares of the log, where the differential equations alone would leave those open.
+    """
+
+    average = True
+
+    def __init__(self, log: Log) -> None:
+        if ended := log.reduce(lambda steps: int(steps.terminated.sum())):
+            raise InputError(
+                f"--average is for logs that never end, but {ended:,} of the episodes of {log.name} terminate. Give "
+                "--discount in its place; or if the records only stop there, flag those rows with --truncated."
+            )
+        self.scale = min(_HORIZONS / log.transitions, 1 / _SHORTEST_HORIZON)
+        super().__init__(log, 1 - self.scale)
+        self.note = "Values are the long-run reward a step. They assume that things go on as they did during the log."
 
 
 def _span(log: Log, per: str | float) -> float:

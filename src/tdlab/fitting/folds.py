@@ -20,7 +20,7 @@ LABEL, STEP, FEATURES = 0, 1, 2
 
 FOLDS = 5
 # Beyond this many, clusters are dealt into groups. Groups are independent too, and memory stays flat.
-_MOST_CLUSTERS = 8190
+MOST_CLUSTERS = 8190
 # After five horizons a reward counts for under 1%, so longer blocks of one episode are all but independent.
 _HORIZONS_PER_BLOCK, _MOST_BLOCKS, _STRETCHES = 5, 200, 20
 # Enough to learn features from, and little enough to hold and to boost in seconds.
@@ -81,21 +81,28 @@ class Folds:
     Args:
         for_intervals: Whether blocks must be long enough to be independent, and all that the log reaches must have a
             value. A state's inputs then also end with two averages of its episode's earlier rewards.
+        groups: For each of the log's clusters, the number of a group to keep it with.
 
     Attributes:
         discount: That of a usual step.
         kind: What counts as independent: "cluster", "episode", or "block" of a few long episodes.
         clusters: How many of those there are.
         count: The number of folds; 1 if there are too few clusters to hold any out.
+        places: Where each of the `groups`, in order, is among those.
         sample: A part for each fold, with all its steps unless the log is long.
     """
 
-    def __init__(self, log: Log, discounts: Discount, for_intervals: bool = False) -> None:
+    def __init__(
+        self, log: Log, discounts: Discount, for_intervals: bool = False, groups: Integers | None = None
+    ) -> None:
         self.discounts, discount = discounts, discounts.usual
         absorbing = absorbing_labels(log) if for_intervals and log.states and discount == 1 else None
         self.log, self.discount, self.survey = log, discount, Survey(log, discounts.greatest, absorbing)
         self._for_intervals, self.history = for_intervals, for_intervals and self.survey.longest > 1
         blocks = min(int(log.transitions * (1 - discount) / _HORIZONS_PER_BLOCK), _MOST_BLOCKS)
+        if discounts.average:
+            self.survey.per_step()
+            blocks = min(int(1.5 * log.transitions ** (1 / 3)), _MOST_BLOCKS)  # The rate that suits batch means.
         if not for_intervals and log.transitions >= _STRETCHES:
             blocks = max(blocks, _STRETCHES)
         self.kind, units = ("cluster", log.clusters) if log.clusters else ("episode", log.episodes)
@@ -103,9 +110,11 @@ class Folds:
             self.kind, units = "block", blocks
             lengths = log.reduce(lambda steps: np.bincount(steps.episode, minlength=log.episodes))
             self._offsets = np.cumsum(lengths) - lengths
-        self.clusters = min(units, _MOST_CLUSTERS)
+        units = units if groups is None else int(groups.max()) + 1
+        self.clusters = min(units, MOST_CLUSTERS)
         self.count = FOLDS if self.clusters >= FOLDS else 1
-        self._dealt = (np.random.default_rng(0).permutation(units) % self.clusters).astype(np.int16)
+        self.places = (np.random.default_rng(0).permutation(units) % self.clusters).astype(np.int16)
+        self._dealt = self.places if groups is None else self.places[groups]
         self._share = min(_SAMPLE_ROWS, _SAMPLE_NUMBERS / (len(log.feature_columns) + 1)) / log.transitions
         sampled = Steps.concatenate(log.reduce(lambda steps: [self._sampled(steps)]))
         self.surprises = Surprises(sampled, self.survey)
@@ -130,6 +139,15 @@ class Folds:
 
     def total(self, function: Callable[[Part], _Sums]) -> _Sums:
         return functools.reduce(added, map(function, self.parts()))
+
+    def starts(self, part: Part) -> Floats:
+        """How much the value of each step's state counts toward the answer."""
+        return np.full(len(part), self.discounts.scale) if self.discounts.average else 1.0 * part.steps.first
+
+    @property
+    def starts_are_given(self) -> bool:
+        """A few long episodes say nothing of how first states vary."""
+        return self.kind == "block" and not self.discounts.average
 
     def forget(self) -> None:
         """Free all that has been worked out for the sample."""

@@ -91,6 +91,15 @@ class Survey:
         self.possible = reach(endless if unfinished and discount < 1 else min(endless, self.longest - (not unfinished)))
         self.limits = reach(endless)
 
+    def per_step(self) -> None:
+        """Make `possible` and `limits` those of a mean reward."""
+        least, greatest = self.rewards
+        self.possible = self.limits = self.rewards if least < greatest else (min(least, 0), max(greatest, 0))
+
+    def take_ranges(self, whole: "Survey") -> None:
+        """From a log of which this is a part, since a few episodes say little of what rewards can be."""
+        self.rewards, self.possible, self.limits = whole.rewards, whole.possible, whole.limits
+
     def used(self, steps: Any) -> tuple[Steps, dict[str, list[Integers]]]:
         """The steps to learn from, and the rows of the others by reason.
 

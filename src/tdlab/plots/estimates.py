@@ -32,18 +32,20 @@ def draw(results: Sequence[Evaluation]) -> Figure:
     """One policy's headline over each of its estimators, or several policies' headlines, best first."""
     first, numbers = results[0], report.Numbers(results)
     if len(results) > 1:
-        title, subtitle = "Policies by estimated value", "verdicts are against the logging policy"
+        title, subtitle = "Policies by estimated value", f"verdicts are against {report.rival(first)}"
         rows = [_Row(each.policy, each.value, each.interval, headline=True, verdict=each.verdict) for each in results]
     else:
         title = report.verdict(first)
         subtitle = f"difference {_figures(first.difference, first.difference_interval, numbers, '+')}"
         rows = [_Row(first.policy, first.value, first.interval, headline=True)]
+        if first.baseline_value is not None:
+            rows.append(_Row(report.rival(first), first.baseline_value, None, headline=True, verdict="baseline"))
         found = first.estimates.items()
         rows += [_Row(name, one.value, one.interval, headline=False) for name, one in found if one.value is not None]
 
     figure = Figure(figsize=(9.5, 1.9 + 0.38 * len(rows)), layout=ConstrainedLayoutEngine(h_pad=0.08, w_pad=0.15))
-    axes = figure.subplots()
-    axes.set(xlim=_limits(rows, first.logged_value), ylim=(len(rows) - 0.4, -0.6), xlabel="expected return")
+    axes, quantity = figure.subplots(), "long-run reward a step" if first.average else "expected return"
+    axes.set(xlim=_limits(rows, first.logged_value), ylim=(len(rows) - 0.4, -0.6), xlabel=quantity)
     logged = axes.axvline(first.logged_value, color=_LOGGED, linestyle="--", linewidth=1.2)
     logged.set_label(f"logging policy, {numbers.value(first.logged_value)}")
     for place, row in enumerate(rows):
@@ -58,7 +60,7 @@ def draw(results: Sequence[Evaluation]) -> Figure:
     if len(rows) > len(results):
         keys.append(Line2D([], [], color=_ESTIMATOR, label="95% interval, for noise alone"))
     legend_below(figure, handles=[*keys, logged], ncols=3)
-    axes.set_title(subtitle, fontsize="medium", color=_ESTIMATOR)
+    axes.set_title(report.printable(subtitle), fontsize="medium", color=_ESTIMATOR, parse_math=False)
     figure.suptitle(textwrap.fill(report.printable(title), 85), fontweight="bold", parse_math=False)
     return figure
 
