@@ -36,7 +36,7 @@ def fit(
     """Learn the value of each state from a log.
 
     Args:
-        log: A table with one row a step, in any order.
+        log: A table with one row a step, in any order; or with --period, one row an event.
         discount: How much a reward one step later counts, from 0 to 1.
         discount_per: Discount by elapsed time: the span that one discount is for, such as 30d, or a number.
         method: Such as lstd, td, gtd2, tdc or gradient-mc. By default lstd, or tdrc for a network.
@@ -93,12 +93,21 @@ def fit(
         say(f"{result.method} did not settle in {result.passes:,} passes, but {kept}. Raise --passes to go on.")
 
 
-def predict(model: Path, table: Source, /, *, out: Path | None = None, spelling: TableOptions = TableOptions()) -> None:
-    """Add a column of values to a table.
+def predict(
+    model: Path,
+    table: Source,
+    /,
+    *,
+    until: str | None = None,
+    out: Path | None = None,
+    spelling: TableOptions = TableOptions(),
+) -> None:
+    """Add a column of values to a table, or value each episode of a table of events.
 
     Args:
         model: A file that tdlab fit wrote.
-        table: A table with the columns that described a state in the log.
+        table: A table with the columns that described a state in the log; or of events, if fit had --period.
+        until: For events, the date after which rewards count. By default it is the one that fit used.
         out: A CSV, TSV or Parquet file to write. CSV goes to standard output if left out.
     """
     import numpy as np
@@ -111,8 +120,13 @@ def predict(model: Path, table: Source, /, *, out: Path | None = None, spelling:
     if not isinstance(values_of, fitting.ValueModel):
         raise InputError(f"{model} was saved from Python, with no column names. Make a model with tdlab fit.")
     rows = tables.read_table(table, **spelling.keywords())
-    values = values_of.predict(rows)
-    rows.write_with({"value": values}, out)
+    if values_of.recipe or until is not None:
+        outlook = values_of.outlook(rows, until)
+        values = outlook.values
+        outlook.write(out)
+    else:
+        values = values_of.predict(rows)
+        rows.write_with({"value": values}, out)
     if out is not None:
         say(f"Wrote {out}")
     if values_of.for_table(rows) is not values_of and (counter := values_of.source.counter):

@@ -87,3 +87,7 @@ class LogOptions(_Options):
     """Take an episode's rows that have one time in the table's order."""
     resets: Literal["drop", "keep"] | None = None
     """What to do with the rows that a vector environment spends on its resets."""
+    period: str | None = None
+    """Rows are events, such as orders: add them up by this span, such as 1w or 1mo, or a number. It is one step."""
+    until: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+    """With --period, the last date that counts, such as 2024-03-31, or a number. By default the table's last."""

@@ -43,7 +43,7 @@ class Fit:
         method: The method's name.
         trace_decay: λ. Unless given, least squares on features chooses it on held-out episodes.
         rows: Rows read.
-        transitions: Rows that were usable steps.
+        transitions: Rows that were usable steps; or periods, if the rows are events.
         episodes: Episodes with such a step.
         dropped: How many of the other rows there are, by reason.
         features: Labels that the log acts from; or the model's features, with an intercept unless a column is
@@ -132,6 +132,8 @@ def fit(
         raise InputError("A network makes its own features. Leave out the feature map, or use a linear model.")
     learner = None if model == "mlp" else _learner(method or "lstd", settings)
     log = as_log(log, reading, elapsed=discount_per is not None)
+    if log.recipe and policy is not None:
+        raise InputError("With --period a step has no one action, so no policy applies. Leave out one of the two.")
     if not log.feature_columns and not log.states:
         raise InputError(f"{log.name} has no column 'state'. Name it with --state, or other columns with --features.")
     if model == "mlp" and not log.feature_columns:
@@ -173,6 +175,7 @@ def fit(
         return values, report | dict(zip(_ERRORS, selection.errors(candidate), strict=True))
 
     values, report = solved(chosen)
+    values = dataclasses.replace(values, recipe=log.recipe)
     if chosen is not timeless:
         values = dataclasses.replace(values, timeless=solved(timeless)[0])
     starts = np.concatenate(folds.total(lambda part: [values.values(part.states[: len(part)][part.steps.first])]))

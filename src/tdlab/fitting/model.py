@@ -11,6 +11,7 @@ from scipy.special import expit
 
 from tdlab.archive import shaped, within, write_archive
 from tdlab.arrays import Floats, as_dense
+from tdlab.errors import InputError
 from tdlab.features import FeatureMap
 from tdlab.features.base import slices
 from tdlab.files import PathLike
@@ -18,7 +19,9 @@ from tdlab.fitting.blocks import Blanks, Mapped
 from tdlab.fitting.columns import StateColumns
 from tdlab.fitting.encoder import Encoder, centred, labels
 from tdlab.fitting.folds import FEATURES, STEP
+from tdlab.fitting.outlook import Outlook
 from tdlab.fitting.survey import Interval
+from tdlab.logs.events import Recipe
 from tdlab.tables import Table, read_table
 
 _LAYERS = ("first", "first_bias", "second", "second_bias", "last")
@@ -34,6 +37,7 @@ class ValueModel:
         limits: The least and greatest return that can be had. No prediction lies beyond them.
         network: The layers of SiLU units whose output is added too, if any.
         timeless: If the values depend on the step, the model for tables that don't give it.
+        recipe: If it was learnt from events, their columns, `period` and `until`.
     """
 
     kind: ClassVar[str] = "values"
@@ -45,6 +49,7 @@ class ValueModel:
     limits: Interval = (-np.inf, np.inf)
     network: Mapping[str, Floats] = field(default_factory=dict, repr=False)
     timeless: "ValueModel | None" = None
+    recipe: Recipe | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -66,14 +71,25 @@ class ValueModel:
         counter = self.source.counter
         return self.timeless if self.timeless and counter and counter[0] not in table else self
 
-    def predict(self, table: Any, **table_options: Any) -> Floats:
-        """The value of each row of a file or data frame; NaN if the log never had its label, text or blank."""
+    def predict(self, table: Any, *, until: Any = None, **table_options: Any) -> Any:
+        """The value of each row of a file or data frame; NaN if the log never had its label, text or blank.
+
+        A model learnt with `period` takes events. It gives a dictionary of arrays with a row for each episode: its id,
+        and the "value" of what follows `until`, which is by default the date that the model was learnt to.
+        """
         table = table if isinstance(table, Table) else read_table(table, **table_options)
+        if self.recipe or until is not None:
+            return self.outlook(table, until).columns()
         model = self.for_table(table)
         return np.concatenate([np.zeros(0), *map(model.values, model.source.inputs(table))])
 
+    def outlook(self, events: Table, until: Any) -> Outlook:
+        if self.recipe is None:
+            raise InputError("--until is for a model that was learnt from events, with --period. Leave it out.")
+        return Outlook(events, until, self.recipe, self.source.levels, self.values)
+
     def values(self, inputs: Floats) -> Floats:
-        """The same, from rows of inputs."""
+        """Of rows of inputs."""
         blank = np.isnan(inputs) & np.isin(np.arange(inputs.shape[1]), self._may_be_blank)
         usable = np.flatnonzero((np.isfinite(inputs) | blank).all(axis=1) & (inputs[:, STEP] >= 0))
         values = np.full(len(inputs), np.nan)
@@ -106,6 +122,8 @@ class ValueModel:
     def to_archive(self) -> tuple[dict[str, Any], dict[str, Any]]:
         limits = [end if np.isfinite(end) else None for end in self.limits]
         description: dict[str, Any] = {"source": dataclasses.asdict(self.source), "limits": limits}
+        if self.recipe:
+            description["recipe"] = dataclasses.asdict(self.recipe)
         arrays: dict[str, Any] = {"weights": self.weights, "intercept": self.intercept, **self.network}
         for name, part in (("encoder", self.encoder), ("timeless", self.timeless)):
             if part is not None:
@@ -133,7 +151,8 @@ class ValueModel:
             shapes = {"first": (encoder.width, units), "second": (units, units)}
             network = {name: shaped(arrays, name, *shapes.get(name, (units,))) for name in _LAYERS}
         weights, intercept = shaped(arrays, "weights", encoder.width), float(arrays.get("intercept", 0))
-        model = cls(source, encoder, weights, intercept, limits, network, timeless)
+        recipe = Recipe(**description["recipe"]) if "recipe" in description else None
+        model = cls(source, encoder, weights, intercept, limits, network, timeless, recipe)
         model._of(np.zeros((0, FEATURES + len(source.feature_columns))))  # Parts that don't fit fail here, as damage.
         return model
 

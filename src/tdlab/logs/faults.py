@@ -12,7 +12,8 @@ from tdlab.logs.window import Window, blank, following, previous
 _MOVES = "row {next} has the same episode but another cluster. Name a column that groups whole episodes."
 _TIED = (
     "row {next} has the same episode and time. If both happened, give --ties keep to take them in the table's order. "
-    "If not, name the columns that tell them apart with --episode and --time."
+    "If not, name the columns that tell them apart with --episode and --time. If the rows are events, such as "
+    "orders, add them up by --period, such as 1w."
 )
 _GOES_ON = (
     "the episode ends here, but row {next} carries it on. Give each episode its own id, correct the flag, or name "

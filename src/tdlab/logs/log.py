@@ -5,8 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import numpy as np
+
 from tdlab.arrays import Floats, Integers, added
 from tdlab.errors import InputError
+from tdlab.logs.events import Events, Recipe, event_roles
 from tdlab.logs.linking import Linker
 from tdlab.logs.ordering import OrderedRows
 from tdlab.logs.roles import CHOICES, find_roles
@@ -47,6 +50,7 @@ class Log:
         encoding: That of the log's text, which its policy files share.
         available_column: The column that flags the rows with a choice, if any.
         table: What it was read from, for the columns that it doesn't hold.
+        recipe: If its rows were events, how they became periods.
     """
 
     name: str
@@ -72,6 +76,7 @@ class Log:
     encoding: str
     available_column: str | None
     table: Table
+    recipe: Recipe | None = None
     _spool: Spool = field(kw_only=True)
 
     def __repr__(self) -> str:
@@ -79,7 +84,7 @@ class Log:
 
     @property
     def transitions(self) -> int:
-        """The number of rows that are usable steps."""
+        """The number of rows that are usable steps; or of periods, if the rows are events."""
         return self._spool.steps
 
     @property
@@ -132,6 +137,8 @@ def read_log(
     gaps: str | None = None,
     ties: str | None = None,
     resets: str | None = None,
+    period: Any = None,
+    until: Any = None,
     **table_options: Any,
 ) -> Log:
     """Read a log whose rows may come in any order.
@@ -161,12 +168,20 @@ def read_log(
         gaps: Where evenly spaced times skip a step, "cut" the episode there or "join" the two rows.
         ties: "keep" takes an episode's rows with one time in the table's order.
         resets: "drop" or "keep" the rows that a vector environment spends on its resets.
+        period: A span such as "1w", or a number. Rows are then events, and a step is a period with its rewards added
+            up. Its state is the episode's history, with the `state` and `features` as they were last seen.
+        until: The date or number with which the last period ends; by default the table's last. Later events are
+            left out.
     """
     given = dict(locals())
     for name, allowed in CHOICES.items():
         if given[name] not in (None, *allowed):
             raise InputError(f"{name} is {given[name]!r}, but it must be {' or '.join(map(repr, allowed))}.")
+    if until is not None and period is None:
+        raise InputError("--until is for a table of events. Give --period too, such as 1w.")
     table = read_table(source, **table_options)
+    if period is not None:
+        return _of_events(table, given)
     roles = find_roles(table, given)
     rows = OrderedRows(table, roles)
     if not rows.count:
@@ -212,11 +227,45 @@ def read_log(
     )
 
 
+def _of_events(table: Table, given: dict[str, Any]) -> Log:
+    roles = event_roles(table, given)
+    events = Events(table, roles, given["period"], given["until"])
+    recipe, kept = events.recipe, events.rows - len(events.late)
+    periods = f"{recipe.period} until {recipe.until}, {kept:,} events in {events.steps:,} periods"
+    return Log(
+        name=table.name,
+        reading=roles.described(table, periods),
+        rows=events.rows,
+        episodes=events.episodes,
+        dropped={f"it comes after {recipe.until}": events.late} if len(events.late) else {},
+        state_columns=(),
+        feature_columns=events.names,
+        levels=events.levels,
+        timing=events.timing,
+        uneven=False,
+        counter=None,
+        unchained=None,
+        censoring=np.zeros(0),
+        action_column=None,
+        states=(),
+        actions=(),
+        rival_order=(),
+        has_propensities=False,
+        clusters=events.clusters,
+        policy_columns={},
+        encoding=given["table_options"].get("encoding", "utf-8"),
+        available_column=None,
+        table=table,
+        recipe=recipe,
+        _spool=events,
+    )
+
+
 def as_log(source: Any, keywords: dict[str, Any], elapsed: bool = False) -> Log:
     """`source`, read if it is no `Log` yet. Where the `elapsed` time counts, a jump in it is no fault."""
     if unknown := sorted(keywords.keys() - (set() if isinstance(source, Log) else KEYWORDS)):
         raise InputError(f"{unknown[0]}= means nothing here. Check its spelling, or give it to read_log.")
-    keywords = {"gaps": "join" if elapsed else None} | keywords
+    keywords = {"gaps": "join" if elapsed and keywords.get("period") is None else None} | keywords
     return source if isinstance(source, Log) else read_log(source, **keywords)
 
 

@@ -13,6 +13,7 @@ from tdlab.tables.table import Table, listing
 ROLES = ("episode", "time", "state", "features", "action", "propensity", "terminated", "truncated", "next_state")
 ONLY_IF_NAMED = ("features", "cluster", "available")
 CHOICES = {"ends": ("terminated", "truncated"), "gaps": ("cut", "join"), "ties": ("keep",), "resets": ("drop", "keep")}
+_OPTIONAL = ("state", "episode", "time", "terminated")
 _SEVERAL = ("episode", "cluster", "state", "next_state", "features")
 
 
@@ -56,8 +57,8 @@ class Roles:
     def unused(self, table: Table) -> list[int]:
         return sorted(set(range(len(table.columns))).difference(*self.columns.values()))
 
-    def described(self, table: Table) -> str:
-        """One line on what was read as what."""
+    def described(self, table: Table, periods: str = "") -> str:
+        """One line on what was read as what. With `periods`, the rows are events."""
 
         def names(*roles: str) -> str:
             return _few([table.columns[at] for role in roles for at in self[role]])
@@ -68,7 +69,8 @@ class Roles:
             if self.one_step
             else names("episode") or ("up to a flag" if flags else "by position"),
             "order": "" if self.one_step else names("time") or "row order",
-            "state": names("state", "features") or "none",
+            "period": periods,
+            "state": " and ".join(filter(None, (periods and "history", names("state", "features")))) or "none",
             "action": names("action"),
             "reward": names("reward") or f"{self.constant_reward:g} a row",
             "endings": "" if self.one_step else ", else ".join(filter(None, (flags, self.ends))),
@@ -81,10 +83,10 @@ def _few(names: list[str]) -> str:
     return ",".join(name[:40] for name in names[:6]) + f" and {len(names) - 6:,} more" * (len(names) > 6)
 
 
-def find_roles(table: Table, given: dict[str, Any]) -> Roles:
+def find_roles(table: Table, given: dict[str, Any], ignored: tuple[str, ...] = ()) -> Roles:
     """Roles from the columns that `read_log`'s keywords name, and for the rest from the default names."""
-    reward, policies, constant = given["reward"], given["policy_columns"], _constant(table, given["reward"])
-    named = {role: given[role] for role in ROLES + ONLY_IF_NAMED}
+    reward, policies, constant = given["reward"], given.get("policy_columns", ()), _constant(table, given["reward"])
+    named = {role: given.get(role) for role in ROLES + ONLY_IF_NAMED if role not in ignored}
     if constant is None:
         named["reward"] = None if reward is None else str(reward)
     columns = {role: table.select(names) for role, names in named.items() if names is not None}
@@ -96,7 +98,7 @@ def find_roles(table: Table, given: dict[str, Any]) -> Roles:
     found = conventional_columns(table, not columns.keys() & {"state", "features"})
     found = {role: own for role, own in found.items() if role in named.keys() - columns and taken.isdisjoint(own)}
     guessed = {"episode", "time"} - columns.keys() - found.keys()
-    columns = {role: own for role, own in (columns | found).items() if own or role not in ("state", "episode", "time")}
+    columns = {role: own for role, own in (columns | found).items() if own or role not in _OPTIONAL}
     action, continuous = columns.get("action", []), []
     if ("action" in found and len(action) > 1) or fractions(table, action, 0 if "action" in found else 0.25):
         continuous = columns.pop("action")
@@ -117,9 +119,9 @@ def find_roles(table: Table, given: dict[str, Any]) -> Roles:
     for role in ("features", "policies"):
         if role in columns and len(following := _successors(table, columns[role])) == len(columns[role]):
             columns[f"next_{role}"] = following
-    _settle_next_state(table, columns, named["next_state"] is not None)
-    one_step = given["one_step"] or not columns.keys() & {"state", "features", "episode", "terminated", "truncated"}
-    choices = {name: given[name] for name in CHOICES}
+    _settle_next_state(table, columns, named.get("next_state") is not None)
+    one_step = given.get("one_step") or not columns.keys() & {"state", "features", "episode", "terminated", "truncated"}
+    choices = {name: given.get(name) for name in CHOICES}
     choices["ends"] = "terminated" if one_step else _settle_ends(table.name, columns, given["ends"])
     conventional = {role: own for role, own in columns.items() if role != "terminated" or role in found}
     sql = meanings(table, conventional, choices["ends"])

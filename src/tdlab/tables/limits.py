@@ -7,6 +7,7 @@ LONGEST_WHOLE_EPISODE = 1 << 17
 MOST = {"columns": 25_000, "features": 10_000, "actions": 10_000} | dict.fromkeys(
     ("states", "clusters", "levels"), 2_000_000
 )
+MOST |= {"periods in an episode": 100_000, "periods in all": 200_000_000}
 
 
 def batch_rows(numbers_per_row: int) -> int:

@@ -1,0 +1,249 @@
+"""A table of events as episodes of equal periods. Only periods with events are kept; the rest are made on demand."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tdlab.arrays import Floats
+from tdlab.errors import InputError
+from tdlab.logs import history
+from tdlab.logs.periods import Periods
+from tdlab.logs.roles import Roles, find_roles
+from tdlab.logs.steps import Spool, Steps
+from tdlab.logs.timing import Timing
+from tdlab.tables import limits
+from tdlab.tables.cells import label_order
+from tdlab.tables.database import Columns, Source
+from tdlab.tables.table import Table
+
+_COLUMNS = ("episode", "time", "reward", "state", "features", "terminated")
+_ABSENT = ("action", "propensity", "truncated", "next_state", "available")
+_LONGER = "Give a longer --period, or check --until and the earliest time."
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a table of events was read, so that another can be read alike.
+
+    Attributes:
+        columns: `read_log`'s keywords that name them.
+        half_lives: Of the history's decayed sums, in periods.
+    """
+
+    columns: Mapping[str, Any]
+    period: str
+    until: str
+    half_lives: Sequence[int]
+
+
+def event_roles(table: Table, given: Mapping[str, Any]) -> Roles:
+    """Columns called `action` and the like go unused, since a period may hold any number of events."""
+    for name in (*_ABSENT, "policy_columns", "one_step", "gaps", "resets"):
+        if given.get(name):
+            raise InputError(
+                f"--{name.replace('_', '-')} is for a log with one row a step, but with --period rows are events, and "
+                "a step has any number of them. Leave out one of the two."
+            )
+    if given.get("ends") == "terminated":
+        raise InputError("With --period, episodes are cut off at --until. Flag those that finished with --terminated.")
+    roles = find_roles(table, {**given, "ends": "truncated"}, ignored=_ABSENT)
+    for role in (role for role in ("episode", "time") if role not in roles):
+        raise InputError(f"--period needs to know whose each event is, and when. Name {table.name}'s --{role}.")
+    columns = {role: own for role, own in roles.columns.items() if role in (*_COLUMNS, "cluster")}
+    return replace(roles, columns=columns, ends=None)
+
+
+class Events(Spool):
+    """The steps of a table of events. A step's state is its episode's history, and its columns as last seen.
+
+    Args:
+        recipe: With `levels`, what an earlier table settled.
+
+    Attributes:
+        rows: The number read.
+        late: The rows that come after the last period.
+        names: Of the state's features.
+        levels: The texts of those that hold any.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        roles: Roles,
+        period: Any,
+        until: Any,
+        recipe: Recipe | None = None,
+        levels: Mapping[str, tuple[str, ...]] | None = None,
+    ) -> None:
+        super().__init__(0)
+        self._table, self._roles, database = table, roles, table.database
+        self._held = list(dict.fromkeys(roles["state"] + roles["features"]))
+        held, [at] = [table.columns[each] for each in self._held], roles["time"]
+        time, where = table.cells.time(at), f"{table.name}, column {table.columns[at]!r}"
+        if time.ambiguous:
+            raise InputError(f"{where}: the dates could be day first or month first. Say which with --time-format.")
+        kinds = table.cells.kinds(self._held)
+        for k, name in enumerate(held):
+            text = self._held[k] in roles["state"] or kinds[k] == "text" if levels is None else name in levels
+            kinds[k] = "text" if text else "date" if kinds[k] == "date" else "number"
+        moment = f"({time.sql}) // {time.per_second // 10**6}" if time.per_second else f"({time.sql})::DOUBLE"
+        staged, self.rows = table.stage(self._expressions(kinds) | {"time": moment})
+        if not self.rows:
+            raise InputError(f"{table.name} has no rows. Give a table with one row an event.")
+        [(latest,)] = database.run(f"SELECT max(time) FROM {staged}")
+        self.periods = Periods.of(period, until, latest, bool(time.per_second), where)
+        self.timing = Timing(table.columns[at], time, self.periods.length)
+        late = f"time > {database.bind(self.periods.last)}"
+        self.late = database.arrays(f"SELECT row FROM {staged} WHERE {late} ORDER BY row")["row"]
+        if len(self.late) == self.rows:
+            raise InputError(f"{where}: every event comes after {self.periods.until}. Give a later --until.")
+        database.run(f"DELETE FROM {staged} WHERE {late}")
+        self._check(staged, kinds)
+        texts = {k: name for k, name in enumerate(held) if kinds[k] == "text"}
+        self.levels = dict(levels or {name: self._texts(staged, k, name) for k, name in texts.items()})
+        self._gather(staged, {k: self.levels[name] for k, name in texts.items()})
+        lives = tuple(recipe.half_lives) if recipe else history.half_lives(int(self._lengths.max()))
+        named = {role: [table.columns[each] for each in roles[role]] for role in _COLUMNS}
+        columns = {role: own or (None if role == "features" else "") for role, own in named.items()}
+        columns["reward"] = named["reward"][0] if named["reward"] else roles.constant_reward  # type: ignore[assignment]
+        self.recipe = Recipe(
+            columns, str(period) if isinstance(period, str) else self._spelled(), self.periods.until, lives
+        )
+        own = history.history(np.zeros(1, int), np.ones(1), np.ones(1), lives)
+        self.names = (*held, *(f"history: {name}" for name in own))
+
+    def __iter__(self) -> Iterator[Steps]:
+        for periods, states in self._batches_of_periods():
+            now = np.flatnonzero(periods.pop("real"))
+            arrays = {name: each[now] for name, each in periods.items()}
+            arrays["elapsed"] = np.full(len(now), self.periods.length)
+            yield Steps(features=states[now], next_features=states[now + ~arrays["terminated"]], **arrays)
+
+    def final_states(self) -> Iterator[tuple[Floats, Any]]:
+        """Batches of the episodes' features after their last period, and whether they have terminated."""
+        for periods, states in self._batches_of_periods():
+            after = np.flatnonzero(~periods["real"])
+            yield states[after], periods["terminated"][after - 1]
+
+    def ids(self) -> Source:
+        """The cells that name each episode, in order."""
+        source, own = self._table.source, self._roles["episode"]
+        cells = ", ".join(f"c{at} AS c{k}" for k, at in enumerate(own))
+        firsts = f"SELECT episode, min(row) AS row FROM {self._cells} GROUP BY episode"
+        query = f"SELECT episode + 1 AS row, {cells} FROM ({source.query}) JOIN ({firsts}) USING (row) ORDER BY episode"
+        names, types = ([each[at] for at in own] for each in (source.titles, source.types))
+        return Source(query, names, types, untyped=source.untyped)
+
+    def _spelled(self) -> str:
+        return f"{self.periods.length!r}".removesuffix(".0") + "s" * self.periods.dated
+
+    def _expressions(self, kinds: Sequence[Any]) -> dict[str, str]:
+        cells, roles = self._table.cells, self._roles
+        constant = f"{roles.constant_reward!r}::DOUBLE"
+        return {
+            "episode": cells.key(roles["episode"]),
+            "cluster": cells.key(roles["cluster"]) if "cluster" in roles else "0",
+            "reward": cells.number(roles["reward"][0]) if "reward" in roles else constant,
+            "terminated": cells.flag(roles["terminated"][0]) if "terminated" in roles else "false",
+            **{f"held{k}": cells.feature(at, kinds[k]) for k, at in enumerate(self._held)},
+        }
+
+    def _check(self, staged: str, kinds: Sequence[Any]) -> None:
+        roles, whole = self._roles, "OVER (PARTITION BY episode)"
+        faults = [
+            (roles["episode"], "episode IS NULL", "it is blank. Fill it in, or remove the row."),
+            (
+                roles["reward"],
+                "NOT coalesce(isfinite(reward), false)",
+                "the value is missing or infinite. Fill in the true value, or 0.",
+            ),
+            (
+                roles["cluster"],
+                f"cluster IS NULL OR cluster != min(cluster) {whole}",
+                "it is blank, or changes within an episode. Name a column that groups whole episodes.",
+            ),
+            (
+                roles["terminated"],
+                f"time > min(time) FILTER (terminated) {whole}",
+                "an earlier event ended this episode. Give each episode its own id, or correct the flag.",
+            ),
+            *(
+                ([at], f"isinf(held{k})", "the value is infinite. Fill in the true value, or leave it blank.")
+                for k, at in enumerate(self._held)
+                if kinds[k] != "text"
+            ),
+        ]
+        for columns, faulty, problem in (fault for fault in faults if fault[0]):
+            query = f"SELECT min(row) FROM (SELECT row, {faulty} AS faulty FROM {staged}) WHERE faulty"
+            if row := self._table.database.run(query)[0][0]:
+                raise self._table.error(row, columns[0], problem)
+
+    def _texts(self, staged: str, k: int, name: str) -> tuple[str, ...]:
+        query = f"SELECT DISTINCT held{k} AS text FROM {staged} WHERE text IS NOT NULL ORDER BY text"
+        found = tuple(self._table.database.arrays(f"{query} LIMIT {limits.MOST['levels'] + 1}")["text"])
+        limits.require_within(f"{self._table.name}, column {name!r},", "levels", len(found), "Leave it out.")
+        return found
+
+    def _gather(self, staged: str, levels: Mapping[int, Sequence[str]]) -> None:
+        """Make a row for each period of an episode that has events, in order."""
+        database, name, self._cells = self._table.database, self._table.name, f"{staged}_periods"
+        ago, joins, held = self.periods.ago("time"), "", ""
+        [(longest,)] = database.run(f"SELECT max({ago}) + 1 FROM {staged}")
+        limits.require_within(name, "periods in an episode", longest, _LONGER)
+        for k in range(len(self._held)):
+            value = f"nullif(held{k}, 'nan'::DOUBLE)"
+            if k in levels:
+                texts = f"{database.bind(list(levels[k]))}::VARCHAR[]"
+                codes = f"SELECT unnest({texts}) AS text{k}, unnest(range({len(levels[k])})) AS code{k}"
+                joins += f" LEFT JOIN ({codes}) ON held{k} = text{k}"
+                value = f"if(held{k} IS NULL, NULL, coalesce(code{k}, -1))::DOUBLE"
+            held += f", arg_max({value}, (time, row)) AS held{k}"
+        database.run(
+            f"""CREATE TABLE {self._cells} AS SELECT * REPLACE (
+                dense_rank() OVER (ORDER BY {label_order("episode")}) - 1 AS episode,
+                {"dense_rank() OVER (ORDER BY cluster) - 1" if "cluster" in self._roles else "0"} AS cluster)
+            FROM (SELECT episode, {ago}::INTEGER AS ago, min(row) AS row, min(cluster) AS cluster, count(*) AS events,
+                fsum(reward) AS reward, bool_or(terminated) AS terminated {held} FROM {staged} {joins} GROUP BY 1, 2)
+            ORDER BY 1, 2 DESC; DROP TABLE {staged}"""
+        )
+        episodes = database.arrays(
+            f"""SELECT max(ago) + 1 - coalesce(min(ago) FILTER (terminated), 0) AS length, min(rowid) AS start,
+                max(cluster) AS cluster FROM {self._cells} GROUP BY episode ORDER BY episode"""
+        )
+        self._lengths, self._starts = episodes["length"].astype(np.int64), np.append(episodes["start"], self.rows)
+        self.steps, self.episodes = int(self._lengths.sum()), len(self._lengths)
+        self.clusters = int(episodes["cluster"].max()) + 1 if "cluster" in self._roles else 0
+        limits.require_within(name, "periods in all", self.steps, "Give a longer --period, or fewer episodes.")
+
+    def _batches_of_periods(self) -> Iterator[tuple[Columns, Floats]]:
+        """Of whole episodes, each with one more period that isn't real, for its last successor."""
+        batch = np.cumsum(self._lengths + 1) // limits.batch_rows(2 * len(self.names) + 10)
+        for low, high in itertools.pairwise([*np.unique(batch, return_index=True)[1], self.episodes]):
+            cells = self._table.fetch(self._cells, self._starts[low], self._starts[high])
+            sizes = self._lengths[low:high] + 1
+            firsts, own = np.cumsum(sizes) - sizes, cells["episode"] - low
+            at = firsts[own] + cells["ago"][self._starts[low:high] - self._starts[low]][own] - cells["ago"]
+            episode = np.repeat(np.arange(low, high), sizes)
+            age = np.arange(len(episode)) - firsts[episode - low]
+            left = sizes[episode - low] - 1 - age
+            counts, rewards, ended = dense = np.zeros((3, len(age)))
+            dense[:, at] = cells["events"], cells["reward"], cells["terminated"]
+            latest = np.cumsum(counts > 0) - 1
+            held = []
+            for values in (cells[f"held{k}"] for k in range(len(self._held))):
+                seen = ~np.isnan(values) | (age[at] == 0)
+                filled = values[np.maximum.accumulate(seen * np.arange(len(seen)))]
+                held.append(np.where(age > 0, np.roll(filled[latest], 1), np.nan))
+            periods = {
+                "row": cells["row"][latest],
+                "episode": episode,
+                "first": age == 0,
+                "index": age.astype(np.int32),
+            }
+            periods |= {"reward": rewards, "terminated": ended > 0, "truncated": (left == 1) & (ended == 0)}
+            periods |= {"real": left > 0} | ({"cluster": cells["cluster"][latest]} if self.clusters else {})
+            past = history.history(age, counts, rewards, tuple(self.recipe.half_lives))
+            yield periods, np.ascontiguousarray(np.array([*held, *past.values()]).T)
