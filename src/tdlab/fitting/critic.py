@@ -25,6 +25,11 @@ def on_policy(part: Part) -> Floats:
     return np.ones(len(part))
 
 
+def emphasis(part: Part, ratios: Ratios) -> Floats:
+    """Each step's weight in a fit."""
+    return ratios(part) if part.steps.interest is None else ratios(part) * part.steps.interest
+
+
 def split(part: Part, features: Design, continuation: Floats | None = None) -> tuple[Design, Design]:
     """From the features of a part's states, each step's x and its x - γ'x'."""
     now = features[: len(part)]
@@ -52,15 +57,16 @@ def transitions(part: Part, features: Design, ratios: Floats, chances: Floats | 
         ended,
         ~(part.follows | ended),
         chances,
+        part.steps.interest,
     )
 
 
 def moments_of(part: Part, encoder: Encoder, ratios: Ratios, trace_decay: float = 0.0) -> Moments:
     features = encoder.encode(part)
     if not trace_decay:
-        return one_step_moments(*split(part, features), part.steps.reward, ratios(part))
+        return one_step_moments(*split(part, features), part.steps.reward, emphasis(part, ratios))
     data = transitions(part, features, ratios(part))
-    return Moments.zero(encoder.width).plus(data, trace_decay, np.zeros(encoder.width))[0]
+    return Moments.zero(encoder.width).plus(data, trace_decay, np.zeros(encoder.width), emphatic=True)[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,4 +97,4 @@ def trees_for_residuals(
         part.returns((bootstrap or values)(part), ratios(part), trace_decay) - values(part)[: len(part)]
         for part in folds.sample
     ]
-    return booster.regression(residuals, [ratios(part) for part in folds.sample])
+    return booster.regression(residuals, [emphasis(part, ratios) for part in folds.sample])

@@ -216,6 +216,7 @@ class Events(Spool):
         self._lengths, self._starts = episodes["length"].astype(np.int64), np.append(episodes["start"], self.rows)
         self.steps, self.episodes = int(self._lengths.sum()), len(self._lengths)
         self.clusters = int(episodes["cluster"].max()) + 1 if "cluster" in self._roles else 0
+        self._usual_reward = database.run(f"SELECT fsum(abs(reward)) FROM {self._cells}")[0][0] / self.steps
         limits.require_within(name, "periods in all", self.steps, "Give a longer --period, or fewer episodes.")
 
     def _batches_of_periods(self) -> Iterator[tuple[Columns, Floats]]:
@@ -245,5 +246,6 @@ class Events(Spool):
             }
             periods |= {"reward": rewards, "terminated": ended > 0, "truncated": (left == 1) & (ended == 0)}
             periods |= {"real": left > 0} | ({"cluster": cells["cluster"][latest]} if self.clusters else {})
+            periods["interest"] = history.interest(age, rewards, self._usual_reward)
             past = history.history(age, counts, rewards, tuple(self.recipe.half_lives))
             yield periods, np.ascontiguousarray(np.array([*held, *past.values()]).T)

@@ -1,9 +1,16 @@
-"""What an episode's earlier events say of it, as numbers that its value is nearly linear in."""
+"""What an episode's earlier events say of it, as numbers in which its value is nearly linear.
+
+None grows with age, so they also serve for episodes older than any that was learnt from. They were chosen on the
+tuning seeds of benchmarks/lifetime.py.
+"""
 
 import numpy as np
 
 from tdlab.arrays import Floats, Integers
 from tdlab.solvers.traces import accumulate
+
+# Gamma priors, by shape: on an episode's rate of events and on its rate of leaving. Both count for so many periods.
+_EVENTS, _LEAVING, _PRIOR_PERIODS = 0.5, 0.7, 8
 
 
 def half_lives(longest: int) -> tuple[int, ...]:
@@ -13,21 +20,29 @@ def half_lives(longest: int) -> tuple[int, ...]:
 
 def history(age: Integers, counts: Floats, rewards: Floats, lives: tuple[int, ...]) -> dict[str, Floats]:
     """Of each period, from those before it. `age` counts each episode's periods from 0, and the first has an event."""
-    begun, place = age > 0, np.arange(len(age))
-    active = counts > 0
-    earlier = np.roll(np.stack([active & begun, rewards * begun, counts, rewards]), 1, axis=1) * begun
-    repeats, repeated, events, total = accumulate(1.0 * begun, earlier.T).T
-    quiet = (place - 1 - np.maximum.accumulate(np.where(np.roll(active, 1), place - 1, -1))) * begun
-    mean = total / (repeats + 1)
-    pace = (repeats + 0.5) / (age - quiet + 1)
-    live = np.exp(-quiet * pace / 2) * begun
-    rate = repeats / (age + 4)
-    found = {"new": 1.0 * ~begun, "mean": mean, "live": live, "live mean": live * mean}
-    found |= {"rate": rate, "rate mean": rate * mean, "live rate": live * rate, "live rate mean": live * rate * mean}
+    begun = age > 0
+    count, reward = np.roll([counts, rewards], 1, axis=1) * begun
+    events, total = accumulate(1.0 * begun, np.column_stack([count, reward])).T
+    quiet = np.arange(len(age)) - np.maximum.accumulate(np.arange(len(age)) * ((count > 0) | ~begun))
+    shape, exposure = np.maximum(events - 1, 0) + _EVENTS, age + _PRIOR_PERIODS
+    rate = begun * shape / exposure
+    # Pareto/NBD's odds that the silence since the last event means that the episode is over.
+    surprise = np.minimum((shape + _LEAVING) * np.log(exposure / (exposure - quiet)), 50)
+    live = rate / (1 + _LEAVING / (shape + _LEAVING) * np.expm1(surprise))
+    found = {"begun": 1.0 * begun, "just seen": 1.0 * (count > 0), "rate": rate, "live rate": live}
+    found |= {f"{name} / events": found[name] / (events + 1) for name in ("rate", "live rate")}
+    found |= {f"recency {life}": begun * np.exp2(-quiet / life) for life in lives}
+    mean = total / np.maximum(events, 1)
+    found |= {f"{name} * mean reward": each * mean for name, each in found.items()}
+    # The first period has an event by definition, so it says nothing of the rate.
+    later = np.column_stack([(count > 0) & (age > 1), reward * (age > 1), begun])
     for life in lives:
-        decay = 0.5 ** (1 / life)
-        fade = decay**quiet * begun
-        count, reward, span = accumulate(decay * begun, np.column_stack([earlier[0], earlier[1], begun])).T
-        found |= {f"recency {life}": fade, f"recency mean {life}": fade * mean}
-        found |= {f"events {life}": count / (span + 1), f"reward {life}": reward / (span + 1)}
+        active, earned, span = accumulate(0.5 ** (1 / life) * begun, later).T
+        found |= {f"activity {life}": active / (span + 1), f"reward {life}": earned / (span + 1)}
     return found
+
+
+def interest(age: Integers, rewards: Floats, usual: float) -> Floats:
+    """A weight for each period that falls as its reward is likely to vary more, so that a few episodes don't decide."""
+    earlier = accumulate(1.0 * (age > 0), np.roll(np.abs(rewards), 1) * (age > 0))
+    return np.asarray(2 / (1 + earlier / (age + _PRIOR_PERIODS / 2) / (usual or 1)))

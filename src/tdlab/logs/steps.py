@@ -36,6 +36,7 @@ class Steps:
         cluster: The episode's cluster, counting from 0.
         policies: (n, m) values of the columns that `Log.policy_columns` lists.
         next_policies: Likewise for the successor.
+        interest: The step's weight in least squares, which depends on nothing later than its state.
     """
 
     row: Integers
@@ -56,6 +57,7 @@ class Steps:
     cluster: Integers | None = None
     policies: Floats | None = None
     next_policies: Floats | None = None
+    interest: Floats | None = None
 
     def __post_init__(self) -> None:
         for array in self.arrays().values():
