@@ -9,6 +9,7 @@ from .evaluation import evaluate as evaluate
 from .fitting import MappedLearner as MappedLearner
 from .fitting import ValueModel as ValueModel
 from .fitting import fit as fit
+from .improving import improve as improve
 from .learners import ABTD as ABTD
 from .learners import ETD as ETD
 from .learners import GQ as GQ

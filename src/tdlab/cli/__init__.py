@@ -11,6 +11,7 @@ from cyclopts import App, CycloptsError, Parameter
 from tdlab.cli.analyze import analyze
 from tdlab.cli.evaluate import evaluate
 from tdlab.cli.fit import fit, predict
+from tdlab.cli.improve import improve
 from tdlab.cli.output import say, say_what_the_library_logs
 from tdlab.cli.reproduce import reproduce
 from tdlab.cli.stream import stream
@@ -28,6 +29,7 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 app.command(evaluate)
+app.command(improve)
 app.command(fit)
 app.command(predict)
 app.command(stream)

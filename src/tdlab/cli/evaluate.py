@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from tdlab.cli.options import LogOptions, Source, TableOptions, require_picture
-from tdlab.cli.output import print_json, progress_bar, say
+from tdlab.cli.output import print_json, progress_bar, require_page, say
 from tdlab.errors import InputError
 
 
@@ -20,6 +20,7 @@ def evaluate(
     by: str | None = None,
     feature_map: str | None = None,
     plot: Path | None = None,
+    report: Path | None = None,
     json: bool = False,
     columns: LogOptions = LogOptions(),
     spelling: TableOptions = TableOptions(),
@@ -36,6 +37,7 @@ def evaluate(
         by: A column that is constant in each episode. Also give the answer for each of its labels, up to 30.
         feature_map: Features for the model of the --features columns, as for tdlab fit, such as tiles:tilings=4.
         plot: Also draw the estimates and intervals in this .png, .svg or .pdf file.
+        report: Also write a page to hand on, in this .html file.
         json: Print one JSON object in place of the report. Several policies come as a list under "policies".
     """
     from tdlab import evaluation
@@ -47,6 +49,7 @@ def evaluate(
     if not policies:
         raise InputError("There is no policy to evaluate. Give --policy FILE, or --policy-columns 'p_*'.")
     require_picture(plot, log, *policy or (), *filter(None, [baseline]))
+    require_page(report, log, *policy or (), baseline)
     with progress_bar("Evaluating") as progress:
         ranking = evaluation.evaluate(
             log,
@@ -67,6 +70,12 @@ def evaluate(
 
         save(draw(ranking), plot)
         say(f"Wrote {plot}")
+    if report is not None:
+        from tdlab.evaluation.report import layout
+        from tdlab.plots.page import write_page
+
+        write_page(report, layout(ranking), ranking)
+        say(f"Wrote {report}")
     if json:
         reports = [asdict(result) for result in ranking]
         print_json({"policies": reports} if len(reports) > 1 else reports[0])

@@ -6,8 +6,11 @@ import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TextIO
 
+from tdlab.errors import InputError
+from tdlab.files import PathLike, require_writable
 from tdlab.text import plain
 
 
@@ -22,6 +25,14 @@ def say_what_the_library_logs() -> None:
     handler.emit = lambda record: say_once(record.getMessage())  # type: ignore[method-assign]
     logging.getLogger("tdlab").addHandler(handler)
     logging.getLogger("tdlab").setLevel(logging.INFO)
+
+
+def require_page(path: Path | None, *inputs: PathLike | None) -> None:
+    """Refuse, before any work, a page that could not be written."""
+    if path is not None:
+        require_writable(path, inputs)
+        if path.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"The report is a web page. End {path} in .html.")
 
 
 def print_json(report: Mapping[str, Any]) -> None:

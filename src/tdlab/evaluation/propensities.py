@@ -44,6 +44,10 @@ class Propensities:
     def __call__(self, part: Part) -> Floats:
         return part.memo(self._chances)
 
+    def linear_form(self) -> tuple[Encoder, Floats]:
+        """Features, and their weights for each action, that give what is added to the logarithms of the counts."""
+        return self._encoder.plus(self._trees), np.vstack([self._weights, *[np.eye(self._actions)] * bool(self._trees)])
+
     def _chances(self, part: Part) -> Floats:
         (state, action), x = pair_codes(part.steps, self._actions), self._encoder.encode(part).dense[: len(part)]
         logged, chances = np.minimum(action, self._actions - 1), np.empty(len(part))

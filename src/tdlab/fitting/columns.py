@@ -11,6 +11,7 @@ from tdlab.arrays import Floats, Matrix
 from tdlab.errors import InputError
 from tdlab.logs import Log, Policy, Steps
 from tdlab.logs.policy import by_label, line_up_actions
+from tdlab.logs.policy_reading import require_actions
 from tdlab.tables import Table
 from tdlab.tables.table import listing
 
@@ -45,6 +46,7 @@ class StateColumns:
 
     def policy(self, log: Log, name: str, names: Sequence[str], chances: Callable[[Floats], Floats]) -> Policy:
         """The policy that has these `chances` of the actions `names` in rows of inputs, lined up with a log."""
+        require_actions(log)
         features = {column.casefold(): at for at, column in enumerate(log.feature_columns)}
         places = [features.get(column.casefold(), -1) for column in self.feature_columns]
         alike = [each.casefold() for each in log.state_columns] == [each.casefold() for each in self.state_columns]

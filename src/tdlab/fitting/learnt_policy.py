@@ -20,12 +20,13 @@ from tdlab.fitting.columns import StateColumns
 from tdlab.fitting.encoder import Encoder
 from tdlab.fitting.folds import FEATURES, LABEL, Part
 from tdlab.logs import Log, Policy, read_policy
+from tdlab.logs.policy import normalised
 from tdlab.tables import Table, read_table
 from tdlab.tables.cells import split_label
 from tdlab.tables.writing import table_format
 
-_FEWEST_TAKEN, _LEAST_SHARE_OF_EQUAL = 2, 0.05
-"""An action is supported if the label shows it so often, and its chance is so much of what each would have if equal."""
+_FEWEST_TAKEN, _LEAST_SHARE_OF_USUAL = 2, 0.1
+"""An action is supported if the label shows it so often, and the other columns leave it so much of its chance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +93,9 @@ class LearntPolicy:
         """Each action's over the logging policy, or -inf where the log doesn't support it; and that policy."""
         logging, rows = self.logging(states), self._rows(states)
         scores = (1 - logging) * self.contrasts(states) + self.offsets[rows].toarray()
-        supported = (self.counts[rows].toarray() >= _FEWEST_TAKEN) & (rows < self.counts.shape[0] - 1)[:, None]
-        supported &= logging * len(self.actions) >= _LEAST_SHARE_OF_EQUAL
+        counts = self.counts[rows].toarray()
+        supported = (counts >= _FEWEST_TAKEN) & (rows < self.counts.shape[0] - 1)[:, None]
+        supported &= logging * counts.sum(axis=1, keepdims=True) >= _LEAST_SHARE_OF_USUAL * counts
         return np.where(supported, scores - np.sum(logging * scores, axis=1, keepdims=True), -np.inf), logging
 
     def _rows(self, states: Floats | Part) -> Any:
@@ -111,8 +113,8 @@ class LearntPolicy:
             [split_label(each, len(self.source.state_columns)) for each in self.source.states or [""]], object
         )
         columns = {name: parts[chances.row, at] for at, name in enumerate(self.source.state_columns)}
-        columns["action"] = np.array(self.actions, object)[chances.col]
-        read_table(columns).write_with({"probability": chances.data}, path)
+        action = {"action": np.array(self.actions, object)[chances.col]}
+        read_table(columns or action).write_with((action if columns else {}) | {"probability": chances.data}, path)
 
     def _to_archive(self) -> tuple[dict[str, Any], dict[str, Any]]:
         description = {"kind": self.kind, "source": dataclasses.asdict(self.source), "actions": self.actions}
@@ -158,14 +160,43 @@ def is_policy_table(path: PathLike, source: StateColumns | Log) -> bool:
     return bool(table_format(path))
 
 
+def open_policy(path: PathLike) -> LearntPolicy:
+    """One that `LearntPolicy.save` wrote, in either form."""
+    if Path(path).suffix.lower() != ".npz":
+        return _from_table(read_table(path))
+    with open_archive(path) as (description, arrays):
+        if description["kind"] == LearntPolicy.kind:
+            return LearntPolicy.from_archive(description, arrays)
+    raise InputError(f"{path} holds no policy. Give one that tdlab improve wrote, or a table.")
+
+
+def _from_table(table: Table) -> LearntPolicy:
+    """The table's chances stand for the logged counts, and no action has an advantage over them."""
+    if table.columns[-2:] != ("action", "probability"):
+        raise InputError(
+            f"{table.name} is no model, nor a policy as tdlab improve writes it: state, action, probability."
+        )
+    keys = table.columns[:-2]
+    state, action, chances = (
+        np.concatenate([batch[part] for batch in table.batches(*columns)])
+        for part, columns in ((0, [keys]), (0, ["action"]), (1, [(), "probability"]))
+    )
+    (states, rows), (actions, columns) = (np.unique(each.astype(str), return_inverse=True) for each in (state, action))
+    counts = with_total(normalised(sparse.csr_array((chances[:, 0], (rows, columns))), lambda at: table.name))
+    nothing = ActionScores(Encoder(()), np.zeros((1, len(actions))))
+    source = StateColumns(keys, tuple(states.tolist()) * bool(keys))
+    return LearntPolicy(source, tuple(actions.tolist()), counts, nothing, nothing, 0 * counts)
+
+
+def with_total(counts: Sparse) -> Sparse:
+    return sparse.csr_array(sparse.vstack([counts, sparse.csr_array(counts.sum(axis=0)[None])]))
+
+
 def as_policy(source: Any, log: Log) -> Policy:
     """Anything that `read_policy` takes; or a learnt policy, or its file."""
     if isinstance(source, str | Path) and Path(source).suffix.lower() == ".npz":
-        with open_archive(source) as (description, arrays):
-            learnt = LearntPolicy.from_archive(description, arrays) if description["kind"] == "policy" else None
-        if learnt is None:
-            raise InputError(f"{source} holds no policy. Give one that tdlab improve wrote, or a table.")
-        return learnt.source.policy(log, str(source), learnt.actions, learnt.chances)
+        stored = open_policy(source)
+        return stored.source.policy(log, str(source), stored.actions, stored.chances)
     learnt = getattr(source, "__self__", source)
     if isinstance(learnt, LearntPolicy):
         return learnt.source.policy(log, "the learnt policy", learnt.actions, learnt.chances)

@@ -22,13 +22,7 @@ def read_policy(source: Any, log: Log, **table_options: Any) -> Policy:
             (n, A) probabilities or (n,) actions.
         log: The log that the policy is to be applied to.
     """
-    if log.action_column and not log.actions:
-        raise InputError(
-            f"{log.name}, column {log.action_column!r}: the actions are continuous, and a policy's must be discrete. "
-            "Group them into a few levels, and give each level's probability as the propensity."
-        )
-    if not log.actions:
-        raise InputError(f"{log.name} has no column 'action', which a policy needs. Name it with --action.")
+    require_actions(log)
     if isinstance(source, Policy):
         if source.log is not log:
             raise InputError(f"{source.name} was lined up with another log. Read it again for {log.name}.")
@@ -39,6 +33,16 @@ def read_policy(source: Any, log: Log, **table_options: Any) -> Policy:
         return function_policy(function, log)
     table_options.setdefault("encoding", log.encoding)
     return table_policy(read_table(source, **table_options), log)
+
+
+def require_actions(log: Log) -> None:
+    if log.action_column and not log.actions:
+        raise InputError(
+            f"{log.name}, column {log.action_column!r}: the actions are continuous, and a policy's must be discrete. "
+            "Group them into a few levels, and give each level's probability as the propensity."
+        )
+    if not log.actions:
+        raise InputError(f"{log.name} has no column 'action', which a policy needs. Name it with --action.")
 
 
 def _column_policy(pattern: str, log: Log) -> Policy:
