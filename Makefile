@@ -7,7 +7,7 @@ BIN := "$(CURDIR)"/.venv/bin
 demo: .venv/installed
 	mkdir -p build/demo
 	cd build/demo && $(BIN)/python ../../examples/make_log.py
-	cd build/demo && $(BIN)/tdlab evaluate log.csv --policy policy.csv --discount 1 --plot estimates.png
+	cd build/demo && $(BIN)/tdlab improve log.csv --discount 1 --out best.csv --report report.html
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto

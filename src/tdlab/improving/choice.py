@@ -61,8 +61,8 @@ class Choice:
         own, numbers = self.rules_evaluation, report.Numbers([self.evaluation])
         worth = (
             f"These rules are worth {numbers.value(own.value)}: a difference of {numbers.value(own.difference, '+')} "
-            f"({numbers.interval(own.difference_interval, '+')}), {_SHOWN[own.verdict]}. Where the log doesn't support a "
-            "rule's action, they do as logged."
+            f"({numbers.interval(own.difference_interval, '+')}), {_SHOWN[own.verdict]}. Where the log doesn't "
+            "support a rule's action, they do as logged."
         )
         header = ("Steps", "Action", "Logged", "Now", "Where")
         return [
