@@ -1,4 +1,4 @@
-"""Write log.csv and policy.csv: a simulated subscription business, small enough to know the truth about.
+"""Write log.csv, policy.csv and never.csv: a simulated subscription business, small enough to know the truth about.
 
 Each week a customer is keen, steady or drifting, pays 10, and may leave. The firm either waits or makes an
 offer, which costs 3. The log comes from making offers at random; the new policy saves them for those who drift.
@@ -54,4 +54,5 @@ def write(name, header, rows):
 if __name__ == "__main__":
     write("log.csv", ["episode", "t", "state", "action", "reward", "propensity", "terminated"], steps(3000))
     write("policy.csv", ["state", *ACTIONS], ([state, *row] for state, row in zip(STATES, NEW, strict=True)))
-    print(f"Wrote log.csv and policy.csv. True values: logged {true_value(LOGGING):.1f}, new {true_value(NEW):.1f}.")
+    write("never.csv", ["state", "action"], ([state, "wait"] for state in STATES))
+    print(f"Wrote three files. True values: logged {true_value(LOGGING):.1f}, new {true_value(NEW):.1f}.")

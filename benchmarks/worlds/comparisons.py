@@ -83,6 +83,29 @@ class Offer(World):
         return {"state": state}
 
 
+class Stock(World):
+    """A slow stock that action 1 builds up at a cost. People have an unlogged, lasting level, which may feed it."""
+
+    variety, feeds, memory = 0.0, 0.0, 0.95
+
+    def start(self, n, rng):
+        return np.array([rng.normal(size=n), self.variety * rng.normal(size=n)])
+
+    def logging(self, state, t):
+        return logistic(0.2 * state[0], 0.2)
+
+    def target(self, state, t):
+        return logistic(0.2 * state[0] + 1)
+
+    def step(self, state, action, t, rng):
+        (stock, level), noise = state, rng.normal(size=(2, len(action)))
+        onward = self.memory * stock + (1 - self.memory) * (3 * action - 1.5 + self.feeds * level) + 0.3 * noise[0]
+        return stock + level - 0.5 * action + noise[1], [onward, level], 0.0
+
+    def columns(self, state):
+        return {"stock": state[0]}
+
+
 KINDS = {"shares": (0.5, 0.35, 0.15), "costs": (0.2, 1.0, 2.0)}
 ENDLESS = {"average": True, "hazard": 0.0}
 WORLDS = by_name(
@@ -97,4 +120,7 @@ WORLDS = by_name(
     Queue("average-kinds", episodes=200, cutoff=20, labelled=True, **KINDS, **ENDLESS),
     Habit("average-three-runs", episodes=3, cutoff=1000, variety=0.0, **ENDLESS),
     Habit("average-people", episodes=100, cutoff=40, **ENDLESS),
+    Stock("average-slow", episodes=1, cutoff=4000, **ENDLESS),
+    Stock("average-short", episodes=800, cutoff=5, memory=0.85, **ENDLESS),
+    Stock("average-unlogged", episodes=80, cutoff=50, memory=0.7, variety=1.0, feeds=0.5, **ENDLESS),
 )

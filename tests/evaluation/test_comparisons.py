@@ -155,6 +155,20 @@ def test_the_average_is_the_reward_under_the_stationary_distribution(episodes, s
     assert result.estimates["importance sampling"].note == "does not apply to a long-run average"
 
 
+def test_an_average_allows_for_lasting_differences_that_are_not_logged():
+    """The state is a stock that a person's level feeds. Action 1 adds 0.3 to it, which pays 0.3 / (1 - 0.7) in all."""
+    rng, rows = np.random.default_rng(0), []
+    stock = level = rng.normal(size=400)
+    for t in range(50):
+        action = rng.integers(0, 2, 400)
+        rows.append(pd.DataFrame({"t": t, "stock": stock, "action": action, "reward": stock + level}))
+        stock = 0.7 * stock + 0.3 * (action + level + rng.normal(size=400))
+    log = pd.concat(rows).reset_index(names="episode").assign(propensity=0.5)
+    result = td.evaluate(log, chance(1), baseline=chance(0), average=True, features="stock")
+    assert result.difference_interval[0] < 1 < result.difference_interval[1]
+    assert "lasting differences" in str(result.notes)
+
+
 def test_an_average_does_not_invent_an_effect_from_a_trend():
     log = endless(1, 5000).assign(reward=np.linspace(0, 5, 5000) ** 2)
     assert td.evaluate(log, chance(0.9), average=True).verdict == "cannot tell"

@@ -21,11 +21,12 @@ _TIMES_DISAGREE, _DISAGREE, _REFUTED = 2.0, 2.5, 3.5
 
 
 class Setting(NamedTuple):
-    """How time is treated; λ; and whether the weights are products of ratios."""
+    """How time is treated; λ; whether the weights are products of ratios; and how far episodes' own levels count."""
 
     time: str
     trace_decay: float
     products: bool = False
+    levels: float = 0.0
 
 
 @dataclass(frozen=True)

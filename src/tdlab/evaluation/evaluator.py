@@ -17,14 +17,14 @@ from tdlab.evaluation.dials import Ladder, Setting
 from tdlab.evaluation.gain import Gain
 from tdlab.evaluation.propensities import Propensities
 from tdlab.evaluation.result import Estimate
-from tdlab.evaluation.statistic import Statistic, by_cluster, width
-from tdlab.evaluation.views import ENDLESS, POOLED, TIMED, views_of
+from tdlab.evaluation.statistic import Statistic, by_cluster, midway, width
+from tdlab.evaluation.views import ENDLESS, POOLED, TIMED, Level, views_of
 from tdlab.features import FeatureMap
 from tdlab.fitting.blocks import Block, Clock
 from tdlab.fitting.critic import Critic, Ratios, on_policy, trees_for_residuals
 from tdlab.fitting.discounting import Discount
 from tdlab.fitting.encoder import Encoder, column_encoder, history
-from tdlab.fitting.folds import Folds, Part, whole, without
+from tdlab.fitting.folds import STEP, Folds, Part, whole, without
 from tdlab.fitting.target import Target
 from tdlab.fitting.trees import QUICK, Booster, Trees
 from tdlab.logs import Log, Policy
@@ -92,6 +92,8 @@ class Evaluator:
         earlier = history(folds)
         self._markov = not (folds.history and self._predicts_td_errors(earlier, timed.encoder(self._encoder)))
         self._histories: list[Block | None] = [None] if self._markov or not log.has_propensities else [None, earlier]
+        if discount.average and not self._markov:  # In the long run, only what lasts matters.
+            self._histories = [None, Level(np.array([STEP]), folds.surprises)]
 
     def study(self, policy: Policy, progress: Callable[[float], None], baseline: Findings | None = None) -> Findings:
         folds, target = self.folds, Target(self.folds, policy, self._propensities)
@@ -135,15 +137,26 @@ class Evaluator:
         }
         compared = {key: own.against(baseline.ladders[key]) if baseline else own for key, own in ladders.items()}
         spans = {history: ladder.choose(self._markov) for history, ladder in compared.items()}
-        history = min(spans, key=lambda each: width(spans[each].values()))
+        # An error that two policies share leaves their difference alone, so the value also spans its own choice.
+        values = {
+            key: [own.logged + own.gains[each] for each in (next(iter(spans[key])), *own.choose(self._markov))]
+            for key, own in ladders.items()
+        }
+        if isinstance(history := self._histories[-1], Level):
+            # Without it, lasting differences pass for slow dynamics; with it, the reverse. So the answer spans both.
+            (setting, first), (_, second) = (next(iter(own.items())) for own in spans.values())
+            levelled = {each._replace(levels=1): own for each, own in spans[history].items()}
+            spans[history] = {setting._replace(levels=0.5): midway(first, second)} | spans[None] | levelled
+            values[history] = [midway(values[None][0], values[history][0]), *values[None], *values[history]]
+        else:
+            history = min(spans, key=lambda each: width(spans[each].values()))
         ladder, setting = ladders[history], next(iter(spans[history]))
         exposures = {time: Exposure.of(folds, target, own, episodes) for time, own in exposed.items()}
         time = POOLED if setting.time == POOLED else self._fullest
         estimates, diagnostics = classical.estimates(others, episodes, ladders[None].doubly_robust, masses)
         return Findings(
             gains=spans[history],
-            # An error that two policies share leaves their difference alone, so the value also spans its own choice.
-            values=[ladder.logged + ladder.gains[each] for each in (setting, *ladder.choose(self._markov))],
+            values=values[history],
             logged=ladder.logged,
             tails=compared[history].tails,
             exposure=exposures[time],
@@ -214,7 +227,7 @@ class Evaluator:
         kinds = {
             "labels": log.states,
             "mapped columns" if self._mapped else "columns": log.feature_columns,
-            "earlier rewards": history,
+            "episodes' levels" if isinstance(history, Level) else "earlier rewards": history,
             "boosted trees": any(isinstance(block, Trees) for block in encoder.blocks),
         }
         return ", ".join(kind for kind, used in kinds.items() if used) or "none"

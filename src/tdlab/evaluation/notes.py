@@ -31,6 +31,11 @@ def notes(folds: Folds, found: Findings, bounds: dict[str, Interval]) -> Iterato
         )
     if folds.survey.longest > 1:
         yield _assumptions(found)
+    if any(each.levels for each in found.gains):
+        yield (
+            "Earlier rewards tell something that the state doesn't. The interval spans two readings of that: effects "
+            "that fade slowly, and lasting differences between episodes. To narrow it, log more of the state."
+        )
     if CUT_OFF in bounds and max(map(abs, found.tails)) > _LEAST_SHARE_TO_MENTION * abs(found.logged.value):
         yield (
             f"The records stop before the episodes do. {found.tails[0]:+.3g} of the difference and "

@@ -58,6 +58,10 @@ def ratio(sums: Floats, per: Floats) -> Statistic:
     return Statistic(value, (sums - value * per) / per.sum())
 
 
+def midway(first: Statistic, second: Statistic) -> Statistic:
+    return Statistic((first.value + second.value) / 2, (first.influence + second.influence) / 2)
+
+
 def width(statistics: Iterable[Statistic]) -> float:
     """Of the span of their intervals."""
     return float(np.ptp([each.interval() or (0, 0) for each in statistics]))

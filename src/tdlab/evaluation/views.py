@@ -8,6 +8,7 @@ from tdlab.arrays import Floats
 from tdlab.fitting.blocks import Block
 from tdlab.fitting.encoder import Encoder, clocks
 from tdlab.fitting.folds import STEP, Folds, Part
+from tdlab.fitting.survey import Surprises
 from tdlab.solvers.traces import accumulate
 
 POOLED, TIMED, ENDLESS = "pooled", "by step", "endless"
@@ -24,6 +25,27 @@ class Lifetime(Block):
 
     def __call__(self, inputs: Floats) -> Floats:
         return self.remaining.take(inputs[:, self.positions].astype(int), mode="clip")
+
+    @property
+    def penalty(self) -> Floats:
+        return np.array([_NEGLIGIBLE])
+
+
+@dataclass(frozen=True, eq=False)
+class Level(Block):
+    """The mean surprise in the rewards of a step's whole episode or block, which stands for what sets that apart."""
+
+    surprises: Surprises
+
+    def __call__(self, inputs: Floats) -> Floats:
+        return np.zeros((len(inputs), 1))
+
+    def encode(self, part: Part) -> Floats:
+        run = np.cumsum(~np.roll(part.follows, 1)) - 1
+        levels = np.empty(len(part.states))
+        levels[: len(part)] = (np.bincount(run, self.surprises(part.steps)) / np.bincount(run))[run]
+        levels[part.successor] = levels[: len(part)].copy()
+        return np.clip(levels, -3, 3)[:, None]
 
     @property
     def penalty(self) -> Floats:

@@ -10,7 +10,8 @@ from tdlab.durations import parse_duration
 from tdlab.errors import InputError
 from tdlab.logs import Log
 
-_HORIZONS, _SHORTEST_HORIZON = 25, 50
+_HORIZONS, _SHORTEST_HORIZON = 12, 50
+"""How many horizons fit in a log. With more, slow effects are missed; with fewer, the ridge outweighs the discount."""
 
 
 class Discount:
