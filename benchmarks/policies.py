@@ -3,8 +3,8 @@
 Needs pandas and Gymnasium, and for `sepsis` `pip install --no-deps icu-sepsis`.
 
     python benchmarks/policies.py sepsis --episodes 5000 20000
-    python benchmarks/policies.py worlds --suite decisions
-    python benchmarks/policies.py inert --suite decisions --episodes 500 --logs 40
+    python benchmarks/policies.py worlds --suite choices
+    python benchmarks/policies.py inert --suite choices --episodes 500 --logs 40
 """
 
 import argparse
@@ -117,7 +117,9 @@ STUDIES = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("study", choices=STUDIES)
-    parser.add_argument("--suite", default="control", help="a module of benchmarks/worlds: control or decisions")
+    parser.add_argument(
+        "--suite", default="control", help="a module of benchmarks/worlds: control, decisions or choices"
+    )
     parser.add_argument("--worlds", nargs="+")
     parser.add_argument("--episodes", type=int, nargs="+")
     parser.add_argument("--logs", type=int, default=10)

@@ -16,6 +16,7 @@ from tdlab.arrays import Floats, Sparse
 from tdlab.errors import InputError
 from tdlab.features.base import slices
 from tdlab.files import PathLike
+from tdlab.fitting import waves  # noqa: F401  (A stored policy may have them.)
 from tdlab.fitting.columns import StateColumns
 from tdlab.fitting.encoder import Encoder
 from tdlab.fitting.folds import FEATURES, LABEL, Part

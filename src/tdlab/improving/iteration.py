@@ -15,13 +15,14 @@ from tdlab.fitting.folds import Folds, Part
 from tdlab.fitting.learnt_policy import ActionScores, LearntPolicy, greedy, with_total
 from tdlab.fitting.survey import pair_codes
 from tdlab.fitting.trees import QUICK, THOROUGH, Booster
+from tdlab.fitting.waves import waves
 from tdlab.improving.contrasts import Decisions, learn_contrasts
-from tdlab.improving.offsets import learn_offsets
+from tdlab.improving.offsets import Offsets
 from tdlab.solvers.fixed_point import System
 
-# These were chosen on the tuning worlds of benchmarks/policies.py.
+# These were chosen on the control and decisions worlds of benchmarks/policies.py.
 _ITERATIONS, _REACH, _MOST_LINEAR, _LARGEST_RATIO = 3, 4.0, 64, 10.0
-_LONG_TRACE_DECAY, _DISAGREE, _POOLING = 0.8, 3.0, 3.0
+_LONG_TRACE_DECAY, _DISAGREE, _POOLING = 0.8, 3.0, 1.0
 
 
 class PolicyIteration:
@@ -38,10 +39,11 @@ class PolicyIteration:
         self._start = LearntPolicy(
             StateColumns.of(log, False), log.actions, counts, logits, nothing, 0 * counts, self._available()
         )
+        self._offsets = Offsets(folds, self._decisions)
 
     def run(self, progress: Callable[[float], None]) -> LearntPolicy:
         policy = self._start
-        ratios: Ratios = lambda part: part.memo(self._decisions).weights  # noqa: E731
+        ratios: Ratios = lambda part: self._decisions(part).weights  # noqa: E731
         iterations = _ITERATIONS if self._folds.survey.longest > 1 else 1
         for done in range(iterations):
             values = self._values(ratios)
@@ -54,6 +56,9 @@ class PolicyIteration:
         return policy
 
     def _decisions(self, part: Part) -> Decisions:
+        return part.memo(self._decided)
+
+    def _decided(self, part: Part) -> Decisions:
         """Rows are weighted as if the logging policy were the estimated one, so that no unlogged cause confounds."""
         logging, action = self._start.logging(part), pair_codes(part.steps, self._actions)[1]
         taken = action[:, None] == np.arange(self._actions)
@@ -69,7 +74,8 @@ class PolicyIteration:
         if folds.log.feature_columns:
             encoder = encoder.plus(clocks(folds, np.ones(len(folds.survey.reaching)))[0])
             critic = Critic.on_sample(folds, encoder, ratios, encoder.ridge(3, 3))
-            encoder = encoder.plus(trees_for_residuals(folds, self._quick, critic.values, ratios, _LONG_TRACE_DECAY))
+            trees = trees_for_residuals(folds, self._quick, critic.values, ratios, _LONG_TRACE_DECAY)
+            encoder = encoder.plus(trees, waves(encoder, [trees]))
         weights = System(folds.total(lambda part: moments_of(part, encoder, ratios))).fixed_point(
             encoder.ridge(_POOLING, 1)
         )
@@ -82,17 +88,16 @@ class PolicyIteration:
             own = values(part)
             return part.returns(own, ratios(part), trace_decay) - own[: len(part)]
 
-        def decisions(part: Part) -> Decisions:
-            return part.memo(self._decisions)
-
-        folds = self._folds
-        contrasts, explained = learn_contrasts(folds, self._columns, self._thorough, decisions, errors)
+        folds, decisions = self._folds, self._decisions
+        contrasts, explained = learn_contrasts(
+            folds, self._columns, self._thorough, decisions, self._by_source(values, errors)
+        )
 
         def residuals(part: Part) -> Floats:
             own = decisions(part)
             return np.asarray(errors(part) - np.sum(own.taken * own.centred * contrasts(part), axis=1))
 
-        offsets, credibility = learn_offsets(folds, self._start.counts, decisions, residuals)
+        offsets, credibility = self._offsets.learn(residuals)
         policy = replace(self._start, contrasts=contrasts, offsets=offsets)
 
         def improved(part: Part) -> Floats:
@@ -103,6 +108,23 @@ class PolicyIteration:
             return np.asarray(own.weights * (1 + np.maximum(trust, explained) * excess))
 
         return policy, lambda part: part.memo(improved)
+
+    def _by_source(self, values: Values, errors: Callable[[Part], Floats]) -> Callable[[Part], Floats]:
+        """The errors in uncorrelated parts: what an ending by chance explains, and the rest.
+
+        The first is often most of the noise, and what actions do to it can be learnt, or left out, by itself.
+        """
+        folds = self._folds
+        if not folds.log.feature_columns or folds.survey.longest == 1:
+            return lambda part: errors(part)[:, None]
+        usual = np.mean(np.concatenate([part.continuation for part in folds.sample]))
+
+        def sources(part: Part) -> Floats:
+            return np.column_stack([(part.continuation - usual) * values(part)[: len(part)], errors(part)])
+
+        ending, error = np.vstack([sources(part) for part in folds.sample]).T
+        slope = ending @ error / (ending @ ending or 1)
+        return lambda part: sources(part) @ np.array([[slope, -slope], [0, 1]])
 
     def _is_misled(self, values: Values, ratios: Ratios, improved: Ratios) -> bool:
         """Whether the rewards that followed the new policy's actions belie the values of the states they led to."""
