@@ -18,12 +18,16 @@ import pandas as pd
 import tdlab as td
 
 AHEAD = 150
+# The periods on record, those in which customers join, and the discount.
+WORLDS = {"young": (39, 12, 0.9), "subscriptions": (36, 36, 0.9)} | dict.fromkeys(
+    ("growing", "steady", "seasonal"), (104, 104, 0.95)
+)
 
 
 def world(kind, seed, customers=8000):
     """Orders, the discount, and each customer's expected value given what only the simulator knows."""
     rng = np.random.default_rng(seed)
-    weeks, joining, discount = {"young": (39, 12, 0.9), "subscriptions": (36, 36, 0.9)}.get(kind, (104, 104, 0.95))
+    weeks, joining, discount = WORLDS[kind]
     start, week = rng.integers(joining, size=customers), np.arange(weeks + AHEAD)
     size, rate = rng.lognormal(3.2, 0.6, customers), rng.gamma(0.6, 1 / 9, customers)
     hazard = rng.gamma(0.6, 1 / 14, customers) * (kind != "steady")
@@ -42,9 +46,6 @@ def world(kind, seed, customers=8000):
     staying = np.exp(-hazard[:, None] * (ahead + 1)) @ (discount**ahead * season[weeks:])
     truth = alive[:, -1] * size * (1 if kind == "subscriptions" else rate) * staying
     return pd.DataFrame({"episode": who, "t": when, "reward": amounts}), discount, truth
-
-
-WORLDS = ("young", "growing", "steady", "seasonal", "subscriptions")
 
 
 def scores(values, truth):

@@ -46,6 +46,12 @@ def test_a_value_depends_only_on_its_own_episodes_past(payments, model, caplog):
     assert np.isnan(model.predict(payments.assign(plan="gold"))["value"]).all()
 
 
+def test_a_table_that_stops_early_is_pointed_out(payments, model, caplog):
+    caplog.set_level("INFO", "tdlab")
+    model.predict(payments[payments.t <= 12])
+    assert "no event at all in the last 3 periods" in caplog.text
+
+
 def test_terminated_episodes_are_worth_nothing(payments):
     flagged = payments.assign(terminated=payments.who != payments.who.shift(-1))
     model = td.fit(flagged, episode="who", reward=1, period=1, until=15, discount=1, model="linear").model

@@ -32,12 +32,12 @@ def steps_of(log):
     return Steps.concatenate(list(log.batches()))
 
 
-def plain_history(counts, rewards, lives):
+def plain_history(counts, rewards, lives, prior):
     age, events = len(counts), sum(counts)
     quiet = age - 1 - max((at for at in range(age) if counts[at]), default=-1)
     shape = events - 0.5
-    rate = shape / (age + 8)
-    live = rate / (1 + 0.7 / (shape + 0.7) * (((age + 8) / (age + 8 - quiet)) ** (shape + 0.7) - 1))
+    rate = shape / (age + prior)
+    live = rate / (1 + 0.7 / (shape + 0.7) * (((age + prior) / (age + prior - quiet)) ** (shape + 0.7) - 1))
     found = {"begun": 1, "just seen": quiet == 0, "rate": rate, "live rate": live}
     found |= {"rate / events": rate / (events + 1), "live rate / events": live / (events + 1)}
     found |= {f"recency {life}": 0.5 ** (quiet / life) for life in lives}
@@ -74,13 +74,14 @@ def test_periods_and_histories_match_a_transcription(period, until, offset, monk
         rows = []
         for age, start in enumerate(starts):
             seen = own[own.t < start][["plan", "age"]].astype(float).ffill().tail(1).max().to_dict()
-            row = seen | plain_history(*sums[:age].T, log.recipe.half_lives)
+            row = seen | plain_history(*sums[:age].T, log.recipe.half_lives, log.recipe.prior)
             rows.append([row[name] for name in log.feature_columns])
         rewards, states, successors = [*rewards, *sums[:, 1]], states + rows[:-1], successors + rows[1:]
     steps = steps_of(log)
     np.testing.assert_allclose(steps.reward, rewards, atol=1e-12)
     np.testing.assert_allclose(steps.features, states, atol=1e-12)
     np.testing.assert_allclose(steps.next_features, successors, atol=1e-12)
+    assert log.recipe.prior == 0.5 * (np.sum(~steps.first) + 1) / (np.count_nonzero(steps.reward[~steps.first]) + 1)
     assert log.transitions == len(steps)
     assert steps.first.sum() == steps.truncated.sum() == log.episodes
     assert not steps.terminated.any()

@@ -42,6 +42,7 @@ class Outlook:
         said = f"These are the values of what follows {events.periods.until}"
         if until is None:
             said += ", the model's date, which --until moves"
+        said += events.note
         said += f". Left out {len(events.late):,} later events." if len(events.late) else "."
         level = logging.WARNING if until is None and len(events.late) else logging.INFO
         logging.getLogger("tdlab").log(level, said)

@@ -31,12 +31,14 @@ class Recipe:
     Attributes:
         columns: `read_log`'s keywords that name them.
         half_lives: Of the history's decayed sums, in periods.
+        prior: The periods that its priors count for.
     """
 
     columns: Mapping[str, Any]
     period: str
     until: str
     half_lives: Sequence[int]
+    prior: float
 
 
 def event_roles(table: Table, given: Mapping[str, Any]) -> Roles:
@@ -65,6 +67,7 @@ class Events(Spool):
     Attributes:
         rows: The number read.
         late: The rows that come after the last period.
+        note: If the table seems to stop before `until`, a clause that says so.
         names: Of the state's features.
         levels: The texts of those that hold any.
     """
@@ -105,14 +108,8 @@ class Events(Spool):
         texts = {k: name for k, name in enumerate(held) if kinds[k] == "text"}
         self.levels = dict(levels or {name: self._texts(staged, k, name) for k, name in texts.items()})
         self._gather(staged, {k: self.levels[name] for k, name in texts.items()})
-        lives = tuple(recipe.half_lives) if recipe else history.half_lives(int(self._lengths.max()))
-        named = {role: [table.columns[each] for each in roles[role]] for role in _COLUMNS}
-        columns = {role: own or (None if role == "features" else "") for role, own in named.items()}
-        columns["reward"] = named["reward"][0] if named["reward"] else roles.constant_reward  # type: ignore[assignment]
-        self.recipe = Recipe(
-            columns, str(period) if isinstance(period, str) else self._spelled(), self.periods.until, lives
-        )
-        own = history.history(np.zeros(1, int), np.ones(1), np.ones(1), lives)
+        self.recipe = recipe or self._recipe(period)
+        own = history.history(np.zeros(1, int), np.ones(1), np.ones(1), self.recipe.half_lives, self.recipe.prior)
         self.names = (*held, *(f"history: {name}" for name in own))
 
     def __iter__(self) -> Iterator[Steps]:
@@ -137,8 +134,18 @@ class Events(Spool):
         names, types = ([each[at] for at in own] for each in (source.titles, source.types))
         return Source(query, names, types, untyped=source.untyped)
 
-    def _spelled(self) -> str:
-        return f"{self.periods.length!r}".removesuffix(".0") + "s" * self.periods.dated
+    def _recipe(self, period: Any) -> Recipe:
+        roles, spelled = self._roles, f"{self.periods.length!r}".removesuffix(".0") + "s" * self.periods.dated
+        # An empty list keeps another table's column of the default name from filling the role.
+        columns: dict[str, Any] = {role: [self._table.columns[at] for at in roles[role]] for role in _COLUMNS}
+        columns["reward"] = next(iter(columns["reward"]), roles.constant_reward)
+        return Recipe(
+            columns | {"features": columns["features"] or None},
+            period if isinstance(period, str) else spelled,
+            self.periods.until,
+            history.half_lives(int(self._lengths.max())),
+            history.prior_periods(self._active - self.episodes, self.steps - self.episodes),
+        )
 
     def _expressions(self, kinds: Sequence[Any]) -> dict[str, str]:
         cells, roles = self._table.cells, self._roles
@@ -188,11 +195,12 @@ class Events(Spool):
         return found
 
     def _gather(self, staged: str, levels: Mapping[int, Sequence[str]]) -> None:
-        """Make a row for each period of an episode that has events, in order."""
+        """Make a row for each period that has events, in order."""
         database, name, self._cells = self._table.database, self._table.name, f"{staged}_periods"
         ago, joins, held = self.periods.ago("time"), "", ""
-        [(longest,)] = database.run(f"SELECT max({ago}) + 1 FROM {staged}")
+        [(longest, quiet)] = database.run(f"SELECT max({ago}) + 1, min({ago}) FROM {staged}")
         limits.require_within(name, "periods in an episode", longest, _LONGER)
+        self.note = f", with no event at all in the last {quiet:,.0f} period{'s' * (quiet > 1)}" if quiet else ""
         for k in range(len(self._held)):
             value = f"nullif(held{k}, 'nan'::DOUBLE)"
             if k in levels:
@@ -216,7 +224,7 @@ class Events(Spool):
         self._lengths, self._starts = episodes["length"].astype(np.int64), np.append(episodes["start"], self.rows)
         self.steps, self.episodes = int(self._lengths.sum()), len(self._lengths)
         self.clusters = int(episodes["cluster"].max()) + 1 if "cluster" in self._roles else 0
-        self._usual_reward = database.run(f"SELECT fsum(abs(reward)) FROM {self._cells}")[0][0] / self.steps
+        [(self._active, self._earned)] = database.run(f"SELECT count(*), fsum(abs(reward)) FROM {self._cells}")
         limits.require_within(name, "periods in all", self.steps, "Give a longer --period, or fewer episodes.")
 
     def _batches_of_periods(self) -> Iterator[tuple[Columns, Floats]]:
@@ -246,6 +254,6 @@ class Events(Spool):
             }
             periods |= {"reward": rewards, "terminated": ended > 0, "truncated": (left == 1) & (ended == 0)}
             periods |= {"real": left > 0} | ({"cluster": cells["cluster"][latest]} if self.clusters else {})
-            periods["interest"] = history.interest(age, rewards, self._usual_reward)
-            past = history.history(age, counts, rewards, tuple(self.recipe.half_lives))
+            periods["interest"] = history.interest(age, rewards, self._earned / self.steps, self.recipe.prior)
+            past = history.history(age, counts, rewards, self.recipe.half_lives, self.recipe.prior)
             yield periods, np.ascontiguousarray(np.array([*held, *past.values()]).T)

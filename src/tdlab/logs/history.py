@@ -4,13 +4,15 @@ None grows with age, so they also serve for episodes older than any that was lea
 tuning seeds of benchmarks/lifetime.py.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tdlab.arrays import Floats, Integers
 from tdlab.solvers.traces import accumulate
 
-# Gamma priors, by shape: on an episode's rate of events and on its rate of leaving. Both count for so many periods.
-_EVENTS, _LEAVING, _PRIOR_PERIODS = 0.5, 0.7, 8
+# The shapes of gamma priors: on an episode's rate of events, and on its rate of leaving.
+_EVENTS, _LEAVING = 0.5, 0.7
 
 
 def half_lives(longest: int) -> tuple[int, ...]:
@@ -18,13 +20,18 @@ def half_lives(longest: int) -> tuple[int, ...]:
     return tuple(4**power for power in range(9) if 4**power <= max(longest, 4))[-4:]
 
 
-def history(age: Integers, counts: Floats, rewards: Floats, lives: tuple[int, ...]) -> dict[str, Floats]:
+def prior_periods(active: int, periods: int) -> float:
+    """How many the priors count for, so that with no history an episode has events as often as the others do."""
+    return _EVENTS * (periods + 1) / (active + 1)
+
+
+def history(age: Integers, counts: Floats, rewards: Floats, lives: Sequence[int], prior: float) -> dict[str, Floats]:
     """Of each period, from those before it. `age` counts each episode's periods from 0, and the first has an event."""
     begun = age > 0
     count, reward = np.roll([counts, rewards], 1, axis=1) * begun
     events, total = accumulate(1.0 * begun, np.column_stack([count, reward])).T
     quiet = np.arange(len(age)) - np.maximum.accumulate(np.arange(len(age)) * ((count > 0) | ~begun))
-    shape, exposure = np.maximum(events - 1, 0) + _EVENTS, age + _PRIOR_PERIODS
+    shape, exposure = np.maximum(events - 1, 0) + _EVENTS, age + prior
     rate = begun * shape / exposure
     # Pareto/NBD's odds that the silence since the last event means that the episode is over.
     surprise = np.minimum((shape + _LEAVING) * np.log(exposure / (exposure - quiet)), 50)
@@ -42,7 +49,7 @@ def history(age: Integers, counts: Floats, rewards: Floats, lives: tuple[int, ..
     return found
 
 
-def interest(age: Integers, rewards: Floats, usual: float) -> Floats:
+def interest(age: Integers, rewards: Floats, usual: float, prior: float) -> Floats:
     """A weight for each period that falls as its reward is likely to vary more, so that a few episodes don't decide."""
     earlier = accumulate(1.0 * (age > 0), np.roll(np.abs(rewards), 1) * (age > 0))
-    return np.asarray(2 / (1 + earlier / (age + _PRIOR_PERIODS / 2) / (usual or 1)))
+    return np.asarray(2 / (1 + earlier / (age + prior / 2) / (usual or 1)))

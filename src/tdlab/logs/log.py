@@ -231,7 +231,7 @@ def _of_events(table: Table, given: dict[str, Any]) -> Log:
     roles = event_roles(table, given)
     events = Events(table, roles, given["period"], given["until"])
     recipe, kept = events.recipe, events.rows - len(events.late)
-    periods = f"{recipe.period} until {recipe.until}, {kept:,} events in {events.steps:,} periods"
+    periods = f"{recipe.period} until {recipe.until}, {kept:,} events in {events.steps:,} periods{events.note}"
     return Log(
         name=table.name,
         reading=roles.described(table, periods),
