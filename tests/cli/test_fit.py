@@ -206,7 +206,9 @@ def test_td_that_is_unstable_at_every_step_size_is_an_error(tdlab):
 def test_the_log_is_never_overwritten_and_a_damaged_model_is_named(tdlab):
     Path("log.csv").write_text(LOOP)
     assert "destroy an input" in tdlab("fit log.csv --discount 0.5 --out log.csv", 2)[1]
-    assert "log.csv is damaged" in tdlab("predict log.csv log.csv", 2)[1]
+    assert "log.csv is no model, nor a policy" in tdlab("predict log.csv log.csv", 2)[1]
+    Path("log.npz").write_bytes(Path("log.csv").read_bytes())
+    assert "log.npz is damaged" in tdlab("predict log.npz log.csv", 2)[1]
     assert Path("log.csv").read_text() == LOOP
 
 
@@ -227,3 +229,11 @@ def test_remaining_life_from_noisy_sensors_needs_no_tuning(tdlab):
     log.to_csv("log.csv", index=False)
     tdlab("fit log.csv --features wear --reward 1 --ends terminated --discount 1 --out m.npz")
     assert np.sqrt(np.mean((td.load("m.npz").predict(log) - left) ** 2)) < 10
+
+
+def test_predict_adds_a_policys_choices(tdlab):
+    Path("chosen.csv").write_text("state,action,probability\nA,call,0.25\nA,mail,0.75\nB,call,1\n")
+    Path("new.csv").write_text("state\nB\nA\n")
+    out, _ = tdlab("predict chosen.csv new.csv")
+    assert [line.split(",")[1] for line in out.splitlines()] == ["choice", "call", "mail"]
+    assert "learnt from events" in tdlab("predict chosen.csv new.csv --until 3", 2)[1]

@@ -46,6 +46,12 @@ def test_a_value_depends_only_on_its_own_episodes_past(payments, model, caplog):
     assert np.isnan(model.predict(payments.assign(plan="gold"))["value"]).all()
 
 
+def test_an_iterative_method_is_measured_against_its_own_fixed_point(payments):
+    noisy = payments.assign(reward=payments.reward * np.random.default_rng(0).exponential(size=len(payments)))
+    result = td.fit(noisy.head(1500), episode="who", period=1, discount=0.5, model="linear", method="td")
+    assert result.projected_bellman_error < 0.01
+
+
 def test_a_table_that_stops_early_is_pointed_out(payments, model, caplog):
     caplog.set_level("INFO", "tdlab")
     model.predict(payments[payments.t <= 12])

@@ -155,6 +155,7 @@ def test_a_flag_ends_an_episode_and_clusters_hold():
         ({}, {"until": "nan"}, "--until is 'nan'"),
         ({}, {"until": -1}, "every event comes after -1"),
         ({}, {"period": 1e-9}, "100,000 periods in an episode. Give a longer --period"),
+        ({}, {"period": 10}, "Give a shorter --period"),
         ({}, {"action": "x"}, "--action is for a log with one row a step"),
         ({}, {"ends": "terminated"}, "cut off at --until"),
         ({}, {"episode": ""}, "--episode"),

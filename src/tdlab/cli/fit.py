@@ -1,5 +1,6 @@
 """`tdlab fit` and `tdlab predict`."""
 
+import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,8 @@ from tdlab.files import require_writable
 from tdlab.text import plain
 
 if TYPE_CHECKING:
-    from tdlab.fitting import Fit
+    from tdlab.fitting import Fit, ValueModel
+    from tdlab.tables import Table
 
 
 def fit(
@@ -105,30 +107,42 @@ def predict(
     """Add a column of values to a table, or value each episode of a table of events.
 
     Args:
-        model: A file that tdlab fit wrote.
+        model: A file that tdlab fit wrote; or a policy from tdlab improve, whose choices are added in place of values.
         table: A table with the columns that described a state in the log; or of events, if fit had --period.
         until: For events, the date after which rewards count. By default it is the one that fit used.
         out: A CSV, TSV or Parquet file to write. CSV goes to standard output if left out.
     """
-    import numpy as np
-
     from tdlab import fitting, loading, tables
+    from tdlab.cli.improve import choose
+    from tdlab.fitting.learnt_policy import LearntPolicy
 
     if out is not None:
         require_writable(out, inputs=(model, table))
-    values_of = loading.load(model)
-    if not isinstance(values_of, fitting.ValueModel):
+    is_table = model.suffix.lower() in (".csv", ".tsv", ".parquet") and not zipfile.is_zipfile(model)
+    loaded = None if is_table else loading.load(model)
+    if not isinstance(loaded, fitting.ValueModel | LearntPolicy | None):
         raise InputError(f"{model} was saved from Python, with no column names. Make a model with tdlab fit.")
     rows = tables.read_table(table, **spelling.keywords())
-    if values_of.recipe or until is not None:
+    if until is not None and not getattr(loaded, "recipe", None):
+        raise InputError(f"--until is for a model that was learnt from events, with --period, and {model} is none.")
+    if isinstance(loaded, fitting.ValueModel):
+        _write_values(loaded, rows, until, out)
+    else:
+        choose(model, rows, out)
+    if out is not None:
+        say(f"Wrote {out}")
+
+
+def _write_values(values_of: "ValueModel", rows: "Table", until: str | None, out: Path | None) -> None:
+    import numpy as np
+
+    if values_of.recipe:
         outlook = values_of.outlook(rows, until)
         values = outlook.values
         outlook.write(out)
     else:
         values = values_of.predict(rows)
         rows.write_with({"value": values}, out)
-    if out is not None:
-        say(f"Wrote {out}")
     if values_of.for_table(rows) is not values_of and (counter := values_of.source.counter):
         say(f"{rows.name} has no column {counter[0]!r}, so these values are averages over the steps of an episode.")
     if unknown := np.count_nonzero(np.isnan(values)):

@@ -212,6 +212,7 @@ def _by_weights(
     progress: Callable[[float], None],
     timed: bool,
 ) -> _Solved:
+    problem.interested = learner.name == "lstd"
     system = System(problem.moments(trace_decay))
     if learner.name == "lstd":
         outcome = Outcome(system.fixed_point(ridge))

@@ -21,7 +21,7 @@ from tdlab.fitting.encoder import Encoder, centred, labels
 from tdlab.fitting.folds import FEATURES, STEP
 from tdlab.fitting.outlook import Outlook
 from tdlab.fitting.survey import Interval
-from tdlab.logs.events import Recipe
+from tdlab.logs.recipe import Recipe
 from tdlab.tables import Table, read_table
 
 _LAYERS = ("first", "first_bias", "second", "second_bias", "last")

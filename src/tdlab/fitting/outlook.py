@@ -10,7 +10,8 @@ from tdlab.arrays import Floats
 from tdlab.errors import InputError
 from tdlab.files import PathLike
 from tdlab.fitting.folds import FEATURES
-from tdlab.logs.events import Events, Recipe, event_roles
+from tdlab.logs.events import Events
+from tdlab.logs.recipe import Recipe, event_roles
 from tdlab.tables import Table
 from tdlab.tables.database import Columns
 from tdlab.tables.writing import typed, with_columns, write

@@ -29,21 +29,25 @@ class Problem:
 
     Attributes:
         pooled: The number of states that count as an average state.
+        interested: Whether steps count by their interest, which only least squares can honour.
     """
 
-    pooled = 0
+    pooled, interested = 0, False
 
     def __init__(self, folds: Folds, encoder: Encoder, target: Target | None) -> None:
         self.folds, self.encoder, self._target = folds, encoder, target
         self.ratios: Ratios = target.ratios if target else on_policy
 
     def moments(self, trace_decay: float) -> Moments:
-        return self.folds.total(lambda part: moments_of(part, self.encoder, self.ratios, trace_decay))
+        return self.folds.total(lambda part: moments_of(self._weighed(part), self.encoder, self.ratios, trace_decay))
+
+    def _weighed(self, part: Part) -> Part:
+        return part if self.interested else replace(part, steps=replace(part.steps, interest=None))
 
     def rows(self, part: Part) -> Transitions:
         chances = self._target.choices(part).taken if self._target else part.steps.propensity
         chances = None if chances is None or chances.max() > 1 else chances
-        return transitions(part, self.encoder.encode(part), self.ratios(part), chances)
+        return transitions(self._weighed(part), self.encoder.encode(part), self.ratios(part), chances)
 
     def transitions(self) -> Iterator[Transitions]:
         return map(self.rows, self.folds.parts())

@@ -22,6 +22,8 @@ TRACE_DECAYS = (0.0, 0.5, 0.8, 0.95, 1.0)
 # These were chosen on the tuning worlds of benchmarks/values.py. A win is in standard errors.
 _CLEAR_WIN, _WIN_FOR_TREES, _TREE_TRACE_DECAYS = 2.0, 1.0, (0.8, 0.5)
 _POOLINGS = (1.0, 0.0, 30.0)
+# In rows. A history's features are nearly collinear, and would part wildly at ages beyond the record.
+_HISTORY_RIDGE = 3.0
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,9 @@ class Selection:
         if self._ridge is not None:
             return candidate.encoder.ridge(self._ridge, self._ridge)
         least = NEGLIGIBLE_RIDGE * self._folds.survey.transitions * candidate.encoder.ridge(1, 0).any()
-        return candidate.encoder.ridge(max(candidate.pooling, least), least)
+        return candidate.encoder.ridge(
+            max(candidate.pooling, least), _HISTORY_RIDGE if self._folds.log.recipe else least
+        )
 
     def linear(self, encoder: Encoder) -> Candidate:
         """The best fit on these features."""

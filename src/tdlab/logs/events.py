@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,8 @@ from tdlab.arrays import Floats
 from tdlab.errors import InputError
 from tdlab.logs import history
 from tdlab.logs.periods import Periods
-from tdlab.logs.roles import Roles, find_roles
+from tdlab.logs.recipe import EVENT_ROLES, Recipe
+from tdlab.logs.roles import Roles
 from tdlab.logs.steps import Spool, Steps
 from tdlab.logs.timing import Timing
 from tdlab.tables import limits
@@ -19,43 +19,7 @@ from tdlab.tables.cells import label_order
 from tdlab.tables.database import Columns, Source
 from tdlab.tables.table import Table
 
-_COLUMNS = ("episode", "time", "reward", "state", "features", "terminated")
-_ABSENT = ("action", "propensity", "truncated", "next_state", "available")
-_LONGER = "Give a longer --period, or check --until and the earliest time."
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """How a table of events was read, so that another can be read alike.
-
-    Attributes:
-        columns: `read_log`'s keywords that name them.
-        half_lives: Of the history's decayed sums, in periods.
-        prior: The periods that its priors count for.
-    """
-
-    columns: Mapping[str, Any]
-    period: str
-    until: str
-    half_lives: Sequence[int]
-    prior: float
-
-
-def event_roles(table: Table, given: Mapping[str, Any]) -> Roles:
-    """Columns called `action` and the like go unused, since a period may hold any number of events."""
-    for name in (*_ABSENT, "policy_columns", "one_step", "gaps", "resets"):
-        if given.get(name):
-            raise InputError(
-                f"--{name.replace('_', '-')} is for a log with one row a step, but with --period rows are events, and "
-                "a step has any number of them. Leave out one of the two."
-            )
-    if given.get("ends") == "terminated":
-        raise InputError("With --period, episodes are cut off at --until. Flag those that finished with --terminated.")
-    roles = find_roles(table, {**given, "ends": "truncated"}, ignored=_ABSENT)
-    for role in (role for role in ("episode", "time") if role not in roles):
-        raise InputError(f"--period needs to know whose each event is, and when. Name {table.name}'s --{role}.")
-    columns = {role: own for role, own in roles.columns.items() if role in (*_COLUMNS, "cluster")}
-    return replace(roles, columns=columns, ends=None)
+_LONGER = "Give a longer --period (1m is a minute, and 1mo a month), or check --until and the earliest time."
 
 
 class Events(Spool):
@@ -137,7 +101,7 @@ class Events(Spool):
     def _recipe(self, period: Any) -> Recipe:
         roles, spelled = self._roles, f"{self.periods.length!r}".removesuffix(".0") + "s" * self.periods.dated
         # An empty list keeps another table's column of the default name from filling the role.
-        columns: dict[str, Any] = {role: [self._table.columns[at] for at in roles[role]] for role in _COLUMNS}
+        columns: dict[str, Any] = {role: [self._table.columns[at] for at in roles[role]] for role in EVENT_ROLES}
         columns["reward"] = next(iter(columns["reward"]), roles.constant_reward)
         return Recipe(
             columns | {"features": columns["features"] or None},
@@ -164,8 +128,8 @@ class Events(Spool):
             (roles["episode"], "episode IS NULL", "it is blank. Fill it in, or remove the row."),
             (
                 roles["reward"],
-                "NOT coalesce(isfinite(reward), false)",
-                "the value is missing or infinite. Fill in the true value, or 0.",
+                "NOT coalesce(abs(reward) < 1e150, false)",
+                "the value is missing, or too large to square. Fill in the true value, or 0.",
             ),
             (
                 roles["cluster"],

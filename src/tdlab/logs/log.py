@@ -9,9 +9,10 @@ import numpy as np
 
 from tdlab.arrays import Floats, Integers, added
 from tdlab.errors import InputError
-from tdlab.logs.events import Events, Recipe, event_roles
+from tdlab.logs.events import Events
 from tdlab.logs.linking import Linker
 from tdlab.logs.ordering import OrderedRows
+from tdlab.logs.recipe import Recipe, event_roles
 from tdlab.logs.roles import CHOICES, find_roles
 from tdlab.logs.steps import Spool, Steps
 from tdlab.logs.timing import Timing
@@ -230,6 +231,11 @@ def read_log(
 def _of_events(table: Table, given: dict[str, Any]) -> Log:
     roles = event_roles(table, given)
     events = Events(table, roles, given["period"], given["until"])
+    if events.steps == events.episodes:
+        raise InputError(
+            f"No episode of {table.name} has a second period, so nothing shows what follows an event. Give a shorter "
+            "--period or a later --until."
+        )
     recipe, kept = events.recipe, events.rows - len(events.late)
     periods = f"{recipe.period} until {recipe.until}, {kept:,} events in {events.steps:,} periods{events.note}"
     return Log(
