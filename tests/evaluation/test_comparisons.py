@@ -128,6 +128,8 @@ def test_a_segment_column_must_be_steady_and_have_few_values():
         td.evaluate(log, chance(1), discount=1, by="region", ends="terminated")
     with pytest.raises(td.InputError, match="more than 30 values"):
         td.evaluate(log, chance(1), discount=1, by="episode", ends="terminated")
+    with pytest.raises(td.InputError, match="must name one column"):
+        td.evaluate(log, chance(1), discount=1, by=["region"], ends="terminated")
 
 
 def endless(episodes, steps, pays=(1.0,)):

@@ -79,12 +79,11 @@ def evaluate(
     policies = _named(policy if several else [policy], log)
     segments = None if by is None else Segments(log, by)
     log = replace(log, reading=segments.reading) if segments else log
-    discounts = LongRun(log) if average else Discount(log, rate, discount_per)
     mapping, done = fitted_map(feature_map, log), 0.0
     work = log.transitions * (len(policies) + bool(rival)) * (2 if segments else 1)
 
     def study(some: Log, groups: Integers | None = None) -> tuple[Folds, list[Findings]]:
-        evaluator = Evaluator(some, discounts, mapping, groups)
+        evaluator = Evaluator(some, LongRun(some) if average else Discount(some, rate, discount_per), mapping, groups)
 
         def of(target: Policy, against: Findings | None = None) -> Findings:
             nonlocal done

@@ -31,6 +31,8 @@ class Segments:
 
     def __init__(self, log: Log, by: str) -> None:
         self._log, table = log, log.table
+        if not isinstance(by, str):
+            raise InputError(f"by is {by!r}, but it must name one column. To divide by several, join them into one.")
         at = table.position(by)
         self._column = table.columns[at]
         self._labels, codes = _coded(log, at)
