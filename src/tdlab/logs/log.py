@@ -16,6 +16,7 @@ from tdlab.logs.recipe import Recipe, event_roles
 from tdlab.logs.roles import CHOICES, find_roles
 from tdlab.logs.steps import Spool, Steps
 from tdlab.logs.timing import Timing
+from tdlab.parallel import threaded
 from tdlab.tables import limits
 from tdlab.tables.table import Names, Table, read_table
 
@@ -83,6 +84,10 @@ class Log:
     def __repr__(self) -> str:
         return f"Log({self.name!r}, {self.transitions:,} transitions in {self.episodes:,} episodes)"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker gets what describes the log, and none of its rows."""
+        return vars(self) | {"table": None, "dropped": {}, "_spool": self._spool.counts()}
+
     @property
     def transitions(self) -> int:
         """The number of rows that are usable steps; or of periods, if the rows are events."""
@@ -104,7 +109,7 @@ class Log:
 
     def reduce(self, function: Callable[[Steps], _Sums]) -> _Sums:
         """One pass: the sum of `function` over the partitions. Tuples and dicts are added entry by entry."""
-        return functools.reduce(added, map(function, self.partitions()))
+        return functools.reduce(added, threaded(function, self.partitions()))
 
     def partitions(self) -> Iterator[Steps]:
         """The batches, joined so that only a very long episode is divided."""

@@ -102,6 +102,12 @@ class Spool:
         np.savez(file, allow_pickle=False, **steps.arrays())
         self._batches.append(file)
 
+    def counts(self) -> "Spool":
+        """One with the same counts, and no batches."""
+        spool = Spool(0)
+        spool.steps, spool.visits, spool.choices = self.steps, self.visits, self.choices
+        return spool
+
     def __iter__(self) -> Iterator[Steps]:
         for batch in self._batches:
             yield batch if isinstance(batch, Steps) else _load(batch)
