@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 _PREFIX, _LOCK = "tdlab-scratch-", "in-use"
+_INHERITED: list[object] = []
 
 
 def scratch_folder(owner: object) -> Path:
@@ -51,6 +52,6 @@ def _hold(lock: IO[bytes], wait: bool) -> None:
 
 
 def when_done_with(owner: object, tidy: Callable[[], None]) -> None:
-    """A forked worker must leave alone what its parent still uses."""
+    """A forked worker must leave alone what its parent still uses. Even to free a database would wait for its threads."""
     maker = os.getpid()
-    weakref.finalize(owner, lambda: tidy() if os.getpid() == maker else None)
+    weakref.finalize(owner, lambda: tidy() if os.getpid() == maker else _INHERITED.append(tidy))

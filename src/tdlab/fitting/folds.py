@@ -25,6 +25,7 @@ MOST_CLUSTERS = 8190
 _HORIZONS_PER_BLOCK, _MOST_BLOCKS, _STRETCHES = 5, 200, 20
 # Enough to learn features from, and little enough to hold and to boost in seconds.
 _SAMPLE_ROWS, _SAMPLE_NUMBERS, _ROWS_PER_RUN = 100_000, 5_000_000, 1024
+_MOST_LABELS_IN_PARALLEL = 200_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,10 +125,9 @@ class Folds:
         """One pass: the sum of `function` over each fold's parts."""
         if self._share >= 1:
             return self.reduce_sample(function)
-        sums: dict[int, _Sums] = {}
-        for part in self.parts():
-            sums = added(sums, {part.fold: function(part)})
-        return sums
+        if self._has_many_labels:
+            return functools.reduce(added, ({part.fold: function(part)} for part in self.parts()))
+        return self.log.reduce(lambda steps: {part.fold: function(part) for part in self._parts(steps)})
 
     def reduce_sample(self, function: Callable[[Part], _Sums]) -> dict[int, _Sums]:
         return {part.fold: function(part) for part in self.sample}
@@ -138,7 +138,21 @@ class Folds:
         return (part for part in parts if part.fold != but or len(self.sample) == 1)
 
     def total(self, function: Callable[[Part], _Sums]) -> _Sums:
-        return functools.reduce(added, map(function, self.parts()))
+        if self._share >= 1 or self._has_many_labels:
+            return functools.reduce(added, map(function, self.parts()))
+        sums = self.log.reduce(
+            lambda steps: {0: whole(own)} if (own := {part.fold: function(part) for part in self._parts(steps)}) else {}
+        )
+        return sums[0]
+
+    @property
+    def _has_many_labels(self) -> bool:
+        """Their sums are then too large to have several at once."""
+        return max(map(len, [self.log.states, *self.log.levels.values()])) > _MOST_LABELS_IN_PARALLEL
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker needs no sample."""
+        return vars(self) | {"sample": []}
 
     def starts(self, part: Part) -> Floats:
         """How much the value of each step's state counts toward the answer."""
