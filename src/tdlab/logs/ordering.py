@@ -1,6 +1,5 @@
 """A log's rows as numbers, sorted by episode and time in the database."""
 
-import itertools
 import re
 from typing import Any
 
@@ -20,6 +19,8 @@ _FEATURES = ("features", "next_features")
 _MATRICES = (*_FEATURES, "policies", "next_policies")
 _SIZES = ("none", "small", "low", "medium", "mid", "moderate", "high", "large")
 _ROWS_TO_FIND_STEP = 100_000
+# Only neighbours are compared, so a hash serves for the episode's name.
+_HASHED = "if(episode IS NULL, NULL, (hash(episode) >> 1)::BIGINT)"
 _REMEDIES = {
     "states": "If they are measurements, read them as numbers with --features.",
     "actions": "Group them into fewer choices.",
@@ -41,16 +42,23 @@ class OrderedRows:
 
     def __init__(self, table: Table, roles: Roles) -> None:
         self.table, self.roles, self.clues = table, roles, find_clues(table, roles)
-        self._kinds = table.cells.kinds(roles["features"])
-        self._texts = [k for k, kind in enumerate(self._kinds) if kind == "text"]
-        time = table.cells.time(roles["time"][0]) if "time" in roles else None
-        staged, self.count = table.stage(self._expressions() | ({"time": time.sql} if time else {}) | roles.meanings)
-        self.labels = {kind: self._code(staged, kind) for kind in _REMEDIES}
-        self.levels = {k: self._enumerate(staged, k) for k in self._texts}
-        self._sort(staged)
+        cells = table.cells
+        self._kinds = cells.kinds(roles["features"])
+        texts = [k for k, kind in enumerate(self._kinds) if kind == "text"]
+        self._spelled = {_LABELS[role] for role in _LABELS if role in roles and not cells.is_plain(roles[role])}
+        time = cells.time(roles["time"][0]) if "time" in roles else None
+        query = table.source.computing(self._expressions() | ({"time": time.sql} if time else {}) | roles.meanings)
+        # Integers are quicker to read twice than to copy.
+        form = "TABLE" if self._spelled or texts or table.source.untyped else "VIEW"
+        table.database.run(f"CREATE {form} staged AS {query}")
+        self._codes: dict[str, str] = {}
+        self.labels = {kind: self._code(kind) for kind in _REMEDIES}
+        self.levels = {k: self._enumerate(k) for k in texts}
+        self.count = self._sort()
+        table.database.run(f"DROP {form} staged")
         self.timing = None
         if time and not roles.one_step:
-            episode = "episode" if "episode" in roles else "0 AS episode"
+            episode = f"{_HASHED} AS episode" if "episode" in roles else "0 AS episode"
             first = table.database.arrays(f"SELECT time, {episode} FROM ordered LIMIT {_ROWS_TO_FIND_STEP}")
             self.timing = Timing.of(
                 table.columns[roles["time"][0]], time, first["time"], np.diff(first["episode"]) == 0
@@ -60,7 +68,7 @@ class OrderedRows:
         return self._where(f"rowid >= {start} AND rowid < {stop}", self.roles.resets == "drop")
 
     def close(self) -> None:
-        self.table.database.run("; ".join(f"DROP TABLE IF EXISTS {name}" for name in ("ordered", *_REMEDIES)))
+        self.table.database.run("DROP TABLE ordered")
 
     def head(self, rows: int) -> Columns:
         """Those that come first in the table."""
@@ -82,8 +90,9 @@ class OrderedRows:
 
     def _where(self, condition: str, resumes: bool) -> Columns:
         more = f", coalesce({self._resumes()}, false) AS resumes, rowid AS place" if resumes else ""
+        hashed = f"REPLACE ({_HASHED} AS episode)" * ("episode" in self.roles)
         columns = self.table.database.arrays(
-            f"SELECT * {more} FROM ordered WHERE {condition} {'ORDER BY place' * resumes}"
+            f"SELECT * {hashed} {more} FROM ordered WHERE {condition} {'ORDER BY place' * resumes}"
         )
         columns.pop("place", None)
         for role, width in ({role: len(self.roles[role]) for role in _MATRICES} | {"clues": len(self.clues)}).items():
@@ -115,7 +124,7 @@ class OrderedRows:
         expressions = {f"clues{k}": clue.sql for k, clue in enumerate(self.clues)}
         for role, columns in self.roles.columns.items():
             if role in _LABELS:
-                expressions[role] = cells.label(columns)
+                expressions[role] = cells.label(columns) if _LABELS[role] in self._spelled else cells.key(columns)
             elif role in _FLAGS:
                 expressions[role] = cells.flag(columns[0])
             elif role in _FEATURES:
@@ -126,44 +135,47 @@ class OrderedRows:
                 expressions[role] = cells.key(columns) if role == "episode" else cells.number(columns[0])
         return expressions
 
-    def _code(self, staged: str, kind: str) -> tuple[str, ...]:
-        roles = [role for role in _LABELS if _LABELS[role] == kind and role in self.roles]
-        if not roles:
+    def _code(self, kind: str) -> tuple[str, ...]:
+        if not (roles := [role for role in _LABELS if _LABELS[role] == kind and role in self.roles]):
             return ()
-        run = self.table.database.run
-        seen = " UNION ALL ".join(f"SELECT {role} AS label FROM {staged}" for role in roles)
-        distinct = f"SELECT DISTINCT label FROM ({seen}) WHERE label IS NOT NULL LIMIT {limits.MOST[kind] + 1}"
-        code = f"(row_number() OVER (ORDER BY {label_order('label')}) - 1)::INTEGER"
-        [(count,)] = run(f"CREATE TABLE {kind} AS SELECT label, {code} AS code FROM ({distinct})")
-        limits.require_within(self.table.name, kind, count, _REMEDIES[kind])
-        return tuple(self.table.database.arrays(f"SELECT label FROM {kind} ORDER BY code")["label"])
+        labels = self._distinct(roles, label_order("label"), kind)
+        limits.require_within(self.table.name, kind, len(labels), _REMEDIES[kind])
+        if labels and kind not in self._spelled:
+            least = int(labels[0])
+            if abs(least) < 2**52 and int(labels[-1]) - least + 1 == len(labels):
+                self._codes |= {role: f"({role} - ({least})::BIGINT)::INTEGER" for role in roles}
+                return labels
+        self._look_up(roles, "INTEGER")
+        return labels
 
-    def _enumerate(self, staged: str, k: int) -> tuple[str, ...]:
-        database, name = self.table.database, self.table.columns[self.roles["features"][k]]
-        seen = " UNION ".join(f"SELECT DISTINCT {role}{k} AS label FROM {staged}" for role in self._feature_roles)
-        levels = f"SELECT label FROM ({seen}) WHERE label IS NOT NULL ORDER BY label LIMIT {limits.MOST['levels'] + 1}"
-        found = tuple(database.arrays(levels)["label"])
-        limits.require_within(f"{self.table.name}, column {name!r},", "levels", len(found), "Leave it out.")
-        database.run(f"CREATE TYPE levels{k} AS ENUM ({levels})")
-        return found
+    def _enumerate(self, k: int) -> tuple[str, ...]:
+        columns = [f"{role}{k}" for role in _FEATURES if role in self.roles]
+        levels, name = self._distinct(columns, "label", "levels"), self.table.columns[self.roles["features"][k]]
+        limits.require_within(f"{self.table.name}, column {name!r},", "levels", len(levels), "Leave it out.")
+        self._look_up(columns, "DOUBLE")
+        return levels
 
-    @property
-    def _feature_roles(self) -> list[str]:
-        return [role for role in _FEATURES if role in self.roles]
+    def _distinct(self, columns: list[str], order: str, kind: str) -> tuple[str, ...]:
+        seen = " UNION ALL ".join(f"SELECT {column} AS cell FROM staged" for column in columns)
+        found = f"SELECT DISTINCT cell FROM ({seen}) WHERE cell IS NOT NULL LIMIT {limits.MOST[kind] + 1}"
+        labels = f"SELECT cell::VARCHAR AS label FROM ({found}) ORDER BY {order}"
+        self.table.database.run(f"CREATE OR REPLACE TABLE labels AS {labels}")
+        return tuple(self.table.database.arrays("FROM labels")["label"])
 
-    def _sort(self, staged: str) -> None:
-        roles = self.roles
-        labelled = [role for role in _LABELS if role in roles]
-        coded = ["rows.row AS row", *(f"{role}_codes.code AS {role}" for role in labelled)]
-        joins = [f"LEFT JOIN {_LABELS[role]} {role}_codes ON {role} = {role}_codes.label" for role in labelled]
-        for role, k in itertools.product(self._feature_roles, self._texts):
-            coded.append(f"enum_code({role}{k}::levels{k})::DOUBLE AS {role}{k}")
-        order = ["time", "row"] if "time" in roles else ["row"]
-        if "episode" in roles:
-            # Only neighbours are compared, so a hash serves for the episode's name.
-            coded.append("if(episode IS NULL, NULL, (hash(episode) >> 1)::BIGINT) AS episode")
-            order.insert(0, label_order("rows.episode"))
-        self.table.database.run(
-            f"""CREATE TABLE ordered AS SELECT rows.* REPLACE ({", ".join(coded)})
-            FROM {staged} rows {" ".join(joins)} ORDER BY {", ".join(order)}; DROP TABLE {staged}"""
-        )
+    def _look_up(self, columns: list[str], kind: str) -> None:
+        """Code these by the latest distinct labels. Unlike a join, a cast keeps the rows in order."""
+        self.table.database.run(f"CREATE TYPE {columns[0]}_labels AS ENUM (FROM labels)")
+        self._codes |= {each: f"enum_code({each}::VARCHAR::{columns[0]}_labels)::{kind}" for each in columns}
+
+    def _sort(self) -> int:
+        run, coded, keys = self.table.database.run, {"row": "row"} | self._codes, ["time"] * ("time" in self.roles)
+        if self.table.cells.is_plain(self.roles["episode"]):
+            keys.insert(0, "rows.episode")
+        elif "episode" in self.roles:
+            keys.insert(0, label_order("rows.episode"))
+            coded["episode"] = _HASHED
+        order = ", ".join(keys)
+        behind = f"SELECT key < lag(key) OVER () AS behind FROM (SELECT [({order}, 0)] AS key FROM staged rows)"
+        sorting = f"ORDER BY {order}, row" if keys and run(f"SELECT 1 FROM ({behind}) WHERE behind LIMIT 1") else ""
+        columns = ", ".join(f"{sql} AS {name}" for name, sql in coded.items())
+        return int(run(f"CREATE TABLE ordered AS SELECT * REPLACE ({columns}) FROM staged rows {sorting}")[0][0])

@@ -1,8 +1,10 @@
 """A batch of a log's transitions, and a place to keep any number of batches."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -84,7 +86,7 @@ class Spool:
 
     def __init__(self, states: int) -> None:
         self.steps, (self.visits, self.choices) = 0, np.zeros((2, states), dtype=np.int64)
-        self._batches: list[Steps | Path] = []
+        self._batches: list[Steps | _Stored] = []
         self._bytes = 0
         self._folder: Path | None = None
 
@@ -98,9 +100,7 @@ class Spool:
             self._batches.append(steps)
             return
         self._folder = self._folder or scratch_folder(self)
-        file = self._folder / f"{len(self._batches)}.npz"
-        np.savez(file, allow_pickle=False, **steps.arrays())
-        self._batches.append(file)
+        self._batches.append(_Stored(self._folder / str(len(self._batches)), steps))
 
     def counts(self) -> "Spool":
         """One with the same counts, and no batches."""
@@ -110,9 +110,22 @@ class Spool:
 
     def __iter__(self) -> Iterator[Steps]:
         for batch in self._batches:
-            yield batch if isinstance(batch, Steps) else _load(batch)
+            yield batch if isinstance(batch, Steps) else batch.load()
 
 
-def _load(file: Path) -> Steps:
-    with np.load(file, allow_pickle=False) as arrays:
+class _Stored:
+    """A batch's bytes in a file. It is mapped only while in use, so a pass copies nothing and keeps little resident."""
+
+    def __init__(self, file: Path, steps: Steps) -> None:
+        self._file, self._layout = file, {}
+        with file.open("wb") as opened:
+            for name, array in steps.arrays().items():
+                self._layout[name] = array.shape, array.dtype, opened.seek(-opened.tell() % 64, os.SEEK_CUR)
+                opened.write(np.ascontiguousarray(array).data)
+
+    def load(self) -> Steps:
+        mapped = np.memmap(self._file, mode="r")
+        arrays: dict[str, Any] = {
+            name: np.ndarray(shape, kind, mapped, start) for name, (shape, kind, start) in self._layout.items()
+        }
         return Steps(**arrays)

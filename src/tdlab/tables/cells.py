@@ -121,10 +121,13 @@ class Cells:
         trimmed = f"SELECT trim(unnest({self._database.bind(list(texts))})) AS text"
         return [label or "" for (label,) in self._database.run(f"SELECT {canonical('text')} FROM ({trimmed})")]
 
+    def is_plain(self, columns: Sequence[int]) -> bool:
+        """Whether these are one column of integers, which needn't be spelled out to be told apart."""
+        return len(columns) == 1 and self.is_integer(columns[0]) and not self._missing
+
     def key(self, columns: Sequence[int]) -> str:
-        """What tells labels apart as `label` does, without spelling out integers."""
-        plain = len(columns) == 1 and self.is_integer(columns[0]) and not self._missing
-        return f"c{columns[0]}" if plain else self.label(columns)
+        """What tells labels apart as `label` does."""
+        return f"c{columns[0]}" if self.is_plain(columns) else self.label(columns)
 
     def number(self, at: int, advice: str = "") -> str:
         if self.is_number(at) or self._source.types[at] == "BOOLEAN":

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tdlab.errors import NO_ROOM, InputError
 from tdlab.guards import cancelling
+from tdlab.parallel import cores
 from tdlab.scratch import scratch_folder, when_done_with
 
 Columns: TypeAlias = dict[str, NDArray[Any]]
@@ -111,7 +112,7 @@ class Database:
                 "memory_limit": "1GB",
                 "temp_directory": str(self.folder / "spill"),
                 # Each thread needs its own share of the memory.
-                "threads": min(4, os.cpu_count() or 1),
+                "threads": min(4, cores()),
             }
         )
         when_done_with(self, self.connection.close)
@@ -137,12 +138,14 @@ class Database:
         self._originals[str(file)] = self._originals.get(str(self.folder / original), original)
         return file
 
-    def scanned(self, scan: str, names: list[str] | None = None, carried: str = "NULL") -> Source:
+    def scanned(
+        self, scan: str, names: list[str] | None = None, carried: str = "NULL", row: str = "row_number() OVER ()"
+    ) -> Source:
         """The first columns of `scan`, one for each of `names`, or else all under their own names."""
         relation = self.attempt(lambda: self.connection.sql(f"FROM {scan}"))
         names = relation.columns if names is None else names
         cells = ", ".join(f"c{at}" for at in range(len(names)))
-        query = f"SELECT row_number() OVER () AS row, {carried} AS file_index, {cells} FROM {scan} AS scanned({cells})"
+        query = f"SELECT {row} AS row, {carried} AS file_index, {cells} FROM {scan} AS scanned({cells})"
         return Source(query, names, list(map(str, relation.types[: len(names)])))
 
     def types(self, query: str) -> list[str]:

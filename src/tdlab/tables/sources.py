@@ -81,7 +81,11 @@ def _with_keys(database: Database, source: Source, keys: list[dict[str, str | No
 def _parquet(database: Database, files: list[Path]) -> Source:
     paths = database.bind_files(files)
     scan = f"read_parquet({paths}, union_by_name = true, hive_partitioning = false)"
-    source = database.scanned(scan, carried="file_index")
+    # Unlike a running count, these numbers let several threads read, and a filter skip what it doesn't need.
+    sizes = dict(database.run(f"SELECT file_name, num_rows FROM parquet_file_metadata({paths})"))
+    firsts = list(itertools.accumulate((sizes[str(file.absolute())] for file in files[:-1]), initial=1))
+    first = f"{database.bind(firsts)}[file_index::BIGINT + 1]" if len(files) > 1 else "1"
+    source = database.scanned(scan, carried="file_index", row=f"file_row_number + {first}")
     # DuckDB renames a column that differs from another only by case.
     fields = "list((name, num_children) ORDER BY column_id)"
     schemas = database.run(f"SELECT {fields} FROM parquet_schema({paths}) GROUP BY file_name")
