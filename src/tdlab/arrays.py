@@ -40,3 +40,9 @@ def scale_rows(factors: Floats, matrix: Matrix) -> Matrix:
     if isinstance(matrix, np.ndarray):
         return np.multiply(factors[:, None], matrix, dtype=np.float64, order="C")
     return diags_array(factors.astype(np.float64), format="csr") @ matrix
+
+
+def scale_sparse_rows(factors: Floats, matrix: Sparse) -> Sparse:
+    """The same, but it keeps the entries that become zero, and shares the matrix's indices."""
+    entries = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
+    return csr_array((entries, matrix.indices, matrix.indptr), matrix.shape)

@@ -52,6 +52,6 @@ def _hold(lock: IO[bytes], wait: bool) -> None:
 
 
 def when_done_with(owner: object, tidy: Callable[[], None]) -> None:
-    """A forked worker must leave alone what its parent still uses. Even to free a database would wait for its threads."""
+    """A forked worker must leave alone what its parent still uses: to free a database waits for its threads."""
     maker = os.getpid()
     weakref.finalize(owner, lambda: tidy() if os.getpid() == maker else _INHERITED.append(tidy))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tdlab.arrays import Floats, Integers, Sparse, as_sparse, scale_rows
+from tdlab.arrays import Floats, Integers, Sparse, scale_sparse_rows
 from tdlab.fitting.blocks import one_hot
 from tdlab.fitting.encoder import Encoder
 from tdlab.fitting.folds import LABEL, Folds, Part, without
@@ -39,7 +39,7 @@ class ActionEncoder:
         """The mean features of these rows of its states, over actions with these chances."""
         row = np.repeat(np.arange(len(states)), np.diff(chances.indptr))
         labels = part.states[states, LABEL].astype(int)
-        pair: Any = self._pairs[labels[row], chances.indices].astype(np.int32) if len(row) else row
+        pair = self._target.numbers(labels[row], chances.indices)
         entries = chances.data * (pair > 0), np.maximum(pair - 1, 0), chances.indptr
         dense: Floats = np.zeros((len(states), 0))
         if self._kept:
@@ -49,9 +49,9 @@ class ActionEncoder:
 
     def of_states(self, part: Part, chances: Sparse, states: Integers, factors: Floats) -> Design:
         """The same times some factors, with the pairs that were logged standing in for those that weren't."""
-        found: Any = self(part, as_sparse(scale_rows(factors, chances)), states)
-        logged = found.sparse.sum(axis=1)
-        return Design(found.dense, as_sparse(scale_rows(factors / np.where(logged > 0, logged, 1), found.sparse)))
+        found: Any = self(part, scale_sparse_rows(factors, chances), states)
+        logged = found.sparse @ np.ones(self._pairs.nnz)
+        return Design(found.dense, scale_sparse_rows(factors / np.where(logged > 0, logged, 1), found.sparse))
 
     def logged(self, part: Part) -> Design:
         return part.memo(self._logged)

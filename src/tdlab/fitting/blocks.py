@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from tdlab.arrays import Flags, Floats, Integers, Matrix, Sparse
 from tdlab.features import FeatureMap
 from tdlab.fitting.folds import LABEL, STEP, Part
 from tdlab.fitting.mapping import numbers_per_row, only
+from tdlab.tables import limits
 
 REST = np.iinfo(np.int32).max
 KINDS: dict[str, type["Block"]] = {}
@@ -106,9 +108,18 @@ class OneHot(Indicators):
         return one_hot(self._places(inputs), len(self.codes))
 
     def _places(self, inputs: Floats) -> Integers:
-        codes, last = inputs[:, self.positions[0]], len(self.codes) - 1
-        places = np.searchsorted(self.codes, np.nan_to_num(codes).astype(self.codes.dtype)).clip(max=last)
-        return np.where(self.codes[places] == codes, places, last if self.codes[last] == REST else -1)
+        codes = np.fmax(inputs[:, self.positions[0]], -1).clip(max=len(self._by_code) - 1)
+        return self._by_code[codes.astype(np.intp)]
+
+    @functools.cached_property
+    def _by_code(self) -> Integers:
+        """Each code's place. The last entry serves all that are unknown or blank."""
+        named = self.codes[self.codes != REST]
+        if not ((named >= 0) & (named <= limits.MOST["levels"])).all():
+            raise ValueError("its codes are out of range")
+        places = np.full(named.max(initial=0) + 2, len(named) if len(named) < len(self.codes) else -1, np.int32)
+        places[named] = np.arange(len(named))
+        return places
 
     def is_familiar(self, inputs: Floats) -> Flags:
         """Among so many texts, one more is just another rare one. A state's label must be known."""
@@ -187,6 +198,8 @@ class Mapped(Block):
 
 def one_hot(codes: Any, width: int) -> Sparse:
     """A row for each code, empty if it is negative."""
-    present = codes >= 0
+    if (present := codes >= 0).all():
+        starts = np.arange(len(codes) + 1, dtype=np.int32)
+        return sparse.csr_array((np.ones(len(codes)), codes.astype(np.int32), starts), (len(codes), width))
     starts = np.append(0, np.cumsum(present)).astype(np.int32)
     return sparse.csr_array((np.ones(starts[-1]), codes[present].astype(np.int32), starts), (len(codes), width))

@@ -37,9 +37,12 @@ def split(part: Part, features: Design, continuation: Floats | None = None) -> t
 
 
 def one_step_moments(now: Design, differences: Design, rewards: Floats, weights: Floats) -> Moments:
+    rows = len(rewards)
+    if 0 < len(kept := np.flatnonzero(weights)) < rows / 2:  # As under a deterministic policy.
+        now, differences, rewards, weights = now[kept], differences[kept], rewards[kept], weights[kept]
     traces = now.scaled(weights)
     with np.errstate(over="ignore", invalid="ignore"):
-        moments = Moments(traces.cross(differences), traces.total(rewards), traces.cross(now, True), len(rewards))
+        moments = Moments(traces.cross(differences), traces.total(rewards), traces.cross(now, True), rows)
     if not np.isfinite(moments.b).all() or not np.isfinite(moments.c.diagonal()).all():
         raise InputError("The sums overflowed. Scale the features and rewards down.")
     return moments

@@ -1,5 +1,6 @@
 """A policy beside a log: which of its choices the log shows, and each step's importance ratio."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from tdlab.fitting.survey import pair_codes
 from tdlab.logs import Policy
 
 _MOST_UNLOGGED, _MOST_AVOIDED = 0.05, 0.01
-_FEWEST_STEPS, _STANDARD_ERRORS = 30, 4
+_FEWEST_STEPS, _STANDARD_ERRORS, _MOST_DENSE_PAIRS = 30, 4, 1_000_000
 # An action with even a tenth of an equal share is missed in so many visits only 5% of the time.
 _VISITS_PER_ACTION_TO_RULE_OUT_CHANCE = 30
 
@@ -67,6 +68,14 @@ class Target:
             complete = np.abs(sums_by(counts.row, means * chosen, states) - 1) < 1e-4
             self._shows_all = np.where(steady & (not folds.log.feature_columns), complete, self._shows_all)
 
+    def numbers(self, state: Integers, action: Integers) -> Integers:
+        """Those of these pairs, or 0 if they were never logged."""
+        return np.asarray(self._lookup[state, action] if len(state) else state, np.int32)
+
+    @functools.cached_property
+    def _lookup(self) -> Any:
+        return self.pairs.astype(np.int32).toarray() if np.prod(self.pairs.shape) <= _MOST_DENSE_PAIRS else self.pairs
+
     def choices(self, part: Part) -> Choices:
         return part.memo(self._choices)
 
@@ -100,7 +109,7 @@ class Target:
             now, then = self._where(steps.available, now), self._where(next_available, then)
         row = np.repeat(rows, np.diff(now.indptr))
         own = now.indices == action[row]
-        missing = np.asarray(self.pairs[state[row], now.indices] == 0) if len(row) else own
+        missing = self.numbers(state[row], now.indices) == 0
         certain = self._shows_all[state[row]] | self._never_logged[now.indices]
         if steps.propensity is not None:
             forced = (steps.propensity >= 1 - 1e-9)[row] & ~own

@@ -104,8 +104,8 @@ class PolicyIteration:
             own, (advantages, logging) = decisions(part), policy.advantages(part)
             trust = credibility[pair_codes(part.steps, self._actions)[0], advantages.argmax(axis=1)]
             ratio = np.sum(own.taken * greedy(advantages, logging) / logging.clip(1e-300), axis=1)
-            excess = np.maximum(trust, explained) * (ratio - 1) * own.taken.any(axis=1)
-            return np.asarray(own.weights * np.minimum(1 + excess, _LARGEST_RATIO))
+            excess = (np.minimum(ratio, _LARGEST_RATIO) - 1) * own.taken.any(axis=1)
+            return np.asarray(own.weights * (1 + np.maximum(trust, explained) * excess))
 
         return policy, lambda part: part.memo(improved)
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from tdlab.arrays import Floats, Integers, Matrix, Sparse
+from tdlab.arrays import Floats, Integers, Matrix, Sparse, scale_sparse_rows
 from tdlab.solvers.bordered import Bordered
 
 _NARROW = 256
@@ -47,11 +47,9 @@ class Design:
 
     def scaled(self, factors: Floats) -> "Design":
         """With each row multiplied by its factor."""
-        rest = self.sparse
-        if rest is not None:
-            entries = rest.data * np.repeat(factors, np.diff(rest.indptr))
-            rest = sparse.csr_array((entries, rest.indices, rest.indptr), rest.shape)
-        return Design(self.dense * factors[:, None], rest)
+        return Design(
+            self.dense * factors[:, None], None if self.sparse is None else scale_sparse_rows(factors, self.sparse)
+        )
 
     def total(self, factors: Floats) -> Floats:
         """The sum of the rows, each times its factor."""
@@ -62,14 +60,16 @@ class Design:
         corner: Floats = self.dense.T @ other.dense
         if self.sparse is None or other.sparse is None:
             return corner
-        rest = sparse.csr_array(self.sparse.T @ other.sparse)
+        mine = self.sparse.T.tocsr()
+        rest = mine @ other.sparse
         if not corner.size and rest.shape[0] > _NARROW:
             return rest
-        shown = np.zeros(rest.shape[0], bool)
-        shown[self.sparse.indices] = shown[other.sparse.indices] = True
-        seen = np.flatnonzero(shown)
-        lower = self.sparse[:, seen].T @ other.dense
-        product = Bordered(corner, lower if symmetric else other.sparse[:, seen].T @ self.dense, lower, rest, seen)
+        theirs, seen = other.sparse.T, np.arange(rest.shape[0])
+        if len(seen) > len(self.dense):  # The rows then show few of the features.
+            seen = np.union1d(self.sparse.indices, other.sparse.indices)
+            mine, theirs = mine[seen], other.sparse[:, seen].T
+        lower = mine @ other.dense
+        product = Bordered(corner, lower if symmetric else theirs @ self.dense, lower, rest, seen)
         return product if rest.shape[0] > _NARROW else product.toarray()
 
     def joined(self) -> Matrix:

@@ -11,6 +11,8 @@ from tdlab.transitions import Transitions
 
 def accumulate(factors: Floats, terms: Floats) -> Floats:
     """y_t = factors_t y_(t-1) + terms_t, from 0, as a bidiagonal solve. The terms may be rows of a matrix."""
+    if not factors[1:].any():
+        return np.array(terms, float)
     band = np.zeros((2, len(terms)), order="F")
     band[1, :-1] = -factors[1:]
     return np.asarray(lapack.dtbtrs(band, terms, uplo="L", diag="U")[0])
