@@ -3,10 +3,15 @@
 import contextvars
 import itertools
 import os
+import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, TypeVar
+
+import numpy as np
+
+from tdlab.errors import InputError, optional
 
 _Item, _Result = TypeVar("_Item"), TypeVar("_Result")
 _MOST_THREADS = 16  # Each holds a partition, and what is made from it.
@@ -17,17 +22,48 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def threaded(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
-    """`map` on every core. The threads end with it, so none is missing after a fork."""
+def is_dask(executor: Any) -> bool:
+    return hasattr(executor, "get_executor")
+
+
+def require_executor(executor: Any) -> None:
+    if not (executor is None or isinstance(executor, Executor) or is_dask(executor)):
+        raise InputError(f"executor is {executor!r}. Give a concurrent.futures.Executor or a Dask client.")
+
+
+class Parcel:
+    """A function, even a closure, packed once for other processes, with the way NumPy is treating errors."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        cloudpickle = optional("cloudpickle", "An executor with other processes needs cloudpickle", "cloudpickle")
+        try:
+            self._packed, self._errors = cloudpickle.dumps(function), np.geterr()
+        except (TypeError, pickle.PicklingError) as error:
+            raise InputError(
+                f"The work can't be sent to the executor: {error}. Give a policy that pickles, or leave out executor."
+            ) from error
+
+    def __call__(self, item: Any) -> Any:
+        with np.errstate(**self._errors):
+            return pickle.loads(self._packed)(item)
+
+
+def mapped(function: Callable[[_Item], _Result], items: Iterable[_Item], executor: Any = None) -> Iterator[_Result]:
+    """`map` on an executor, or else on threads that end with it, so that none is missing after a fork."""
     items, threads = iter(items), min(cores(), _MOST_THREADS)
-    head = list(itertools.islice(items, 2))
-    if len(head) < 2 or threads < 2:
-        yield from map(function, itertools.chain(head, items))
-        return
-    with ThreadPoolExecutor(threads) as pool:
+    if isinstance(executor, ThreadPoolExecutor):
         # NumPy keeps its `errstate` in the context.
-        futures = (pool.submit(contextvars.copy_context().run, function, each) for each in itertools.chain(head, items))
+        futures = (executor.submit(contextvars.copy_context().run, function, item) for item in items)
         yield from in_order(futures, threads + 1)
+    elif executor is not None:
+        parcel, options = Parcel(function), {"pure": False} if is_dask(executor) else {}
+        threads = sum(executor.nthreads().values()) if is_dask(executor) else threads
+        yield from in_order((executor.submit(parcel, item, **options) for item in items), 2 * threads + 1)
+    elif len(head := list(itertools.islice(items, 2))) < 2 or threads < 2:
+        yield from map(function, itertools.chain(head, items))
+    else:
+        with ThreadPoolExecutor(threads) as pool:
+            yield from mapped(function, itertools.chain(head, items), pool)
 
 
 def in_order(futures: Iterator[Any], ahead: int) -> Iterator[Any]:

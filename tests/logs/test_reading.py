@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from tdlab.errors import InputError
-from tdlab.logs import read_log, read_policy, steps
+from tdlab.logs import read_log, read_policy, spools
 from tdlab.tables import limits, read_table
 
 HEAD = "episode,t,state,action,reward,propensity,terminated\n"
@@ -70,7 +70,7 @@ def test_bad_rows(saved, row, message):
 @pytest.mark.parametrize("seed", range(4))
 def test_small_batches_match_a_plain_walk(monkeypatch, seed):
     monkeypatch.setattr(limits, "NUMBERS_PER_BATCH", 48)
-    monkeypatch.setattr(steps, "_BYTES_IN_MEMORY", 500)
+    monkeypatch.setattr(spools, "_BYTES_IN_MEMORY", 500)
     random = np.random.default_rng(seed)
     rows, expected, episodes = [], [], {}
     for episode in range(20):

@@ -232,8 +232,8 @@ def test_threads_that_mix_single_steps_with_chunks_lose_none(method):
 def test_forked_workers_learn_and_leave_their_parents_log_alone(python, log):
     script = """
         import multiprocessing, numpy as np, tdlab as td
-        from tdlab.logs import steps
-        steps._BYTES_IN_MEMORY = 0
+        from tdlab.logs import spools
+        spools._BYTES_IN_MEMORY = 0
         logs, x = [td.read_log("log.csv")], np.eye(3)
         data = td.Transitions(x, [1, 2, 3], x[::-1], 0.5)
         learner = td.TD(trace_decay=0.8).fit(data)

@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from tdlab.cli.options import LogOptions, Source, TableOptions, require_picture
+from tdlab.cli.options import LogOptions, Source, TableOptions, cluster, require_picture
 from tdlab.cli.output import print_json, progress_bar, require_page, say
 from tdlab.errors import InputError
 
@@ -21,6 +21,7 @@ def evaluate(
     feature_map: str | None = None,
     plot: Path | None = None,
     report: Path | None = None,
+    scheduler: str | None = None,
     json: bool = False,
     columns: LogOptions = LogOptions(),
     spelling: TableOptions = TableOptions(),
@@ -38,6 +39,7 @@ def evaluate(
         feature_map: Features for the model of the --features columns, as for tdlab fit, such as tiles:tilings=4.
         plot: Also draw the estimates and intervals in this .png, .svg or .pdf file.
         report: Also write a page to hand on, in this .html file.
+        scheduler: Run on the Dask scheduler at this address. Its workers read a Parquet log themselves.
         json: Print one JSON object in place of the report. Several policies come as a list under "policies".
     """
     from tdlab import evaluation
@@ -50,7 +52,7 @@ def evaluate(
         raise InputError("There is no policy to evaluate. Give --policy FILE, or --policy-columns 'p_*'.")
     require_picture(plot, log, *policy or (), *filter(None, [baseline]))
     require_page(report, log, *policy or (), baseline)
-    with progress_bar("Evaluating") as progress:
+    with cluster(scheduler) as executor, progress_bar("Evaluating") as progress:
         ranking = evaluation.evaluate(
             log,
             policy=_by_name(policies),
@@ -61,6 +63,7 @@ def evaluate(
             by=by,
             feature_map=feature_map,
             progress=progress,
+            executor=executor,
             **columns.keywords(),
             **spelling.keywords(),
         )

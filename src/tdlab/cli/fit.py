@@ -4,7 +4,7 @@ import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tdlab.cli.options import LogOptions, Source, TableOptions
+from tdlab.cli.options import LogOptions, Source, TableOptions, cluster
 from tdlab.cli.output import print_json, print_table, progress_bar, say
 from tdlab.errors import InputError
 from tdlab.files import require_writable
@@ -31,6 +31,7 @@ def fit(
     secondary_step_size: float | None = None,
     ridge: float | None = None,
     passes: int | None = None,
+    scheduler: str | None = None,
     json: bool = False,
     columns: LogOptions = LogOptions(),
     spelling: TableOptions = TableOptions(),
@@ -53,6 +54,7 @@ def fit(
         secondary_step_size: For gradient-TD methods. Derived from the log if left out.
         ridge: For least squares; added to the sums.
         passes: The most passes that an iterative method may make before it has settled.
+        scheduler: Run on the Dask scheduler at this address. Its workers read a Parquet log themselves.
         json: Print one JSON object in place of the report.
     """
     from tdlab import fitting
@@ -69,7 +71,7 @@ def fit(
         "secondary_step_size": secondary_step_size,
         "ridge": ridge,
     }
-    with progress_bar("Learning") as progress:
+    with cluster(scheduler) as executor, progress_bar("Learning") as progress:
         result = fitting.fit(
             log,
             discount=discount,
@@ -80,6 +82,7 @@ def fit(
             feature_map=feature_map,
             passes=passes,
             progress=progress,
+            executor=executor,
             **settings | columns.keywords() | spelling.keywords(),
         )
     if out is not None:

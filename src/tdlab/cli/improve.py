@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tdlab.cli.options import LogOptions, Source, TableOptions
+from tdlab.cli.options import LogOptions, Source, TableOptions, cluster
 from tdlab.cli.output import print_json, progress_bar, require_page, say
 from tdlab.files import require_writable
 
@@ -20,6 +20,7 @@ def improve(
     discount_per: str | None = None,
     out: Path | None = None,
     report: Path | None = None,
+    scheduler: str | None = None,
     json: bool = False,
     columns: LogOptions = LogOptions(),
     spelling: TableOptions = TableOptions(),
@@ -32,6 +33,7 @@ def improve(
         discount_per: Discount by elapsed time: the span that one discount is for, such as 30d, or a number.
         out: Where to save the policy: .npz, or if the state is only a label, .csv, .tsv or .parquet.
         report: Also write a page to hand on, in this .html file.
+        scheduler: Run on the Dask scheduler at this address. Its workers read a Parquet log themselves.
         json: Print one JSON object in place of the report.
     """
     from tdlab import improving, logs
@@ -40,8 +42,9 @@ def improve(
     require_page(report, log)
     if out is not None:
         require_writable(out, [log])
-    with progress_bar("Improving") as progress:
-        steps = logs.as_log(log, columns.keywords() | spelling.keywords(), elapsed=discount_per is not None)
+    with cluster(scheduler) as executor, progress_bar("Improving") as progress:
+        reading = columns.keywords() | spelling.keywords() | {"executor": executor}
+        steps = logs.as_log(log, reading, elapsed=discount_per is not None)
         if out is not None:
             is_policy_table(out, steps)
         choice = improving.improve(steps, discount=discount, discount_per=discount_per, progress=progress)

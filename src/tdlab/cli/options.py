@@ -1,12 +1,18 @@
 """Flags that several commands share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+from tdlab.cli.output import say
+from tdlab.errors import InputError, optional
 from tdlab.files import PathLike, require_writable
+
+_SECONDS_TO_CONNECT = 10
 
 Source = Annotated[str, Parameter(allow_leading_hyphen=True)]
 """A table's path, or - for standard input."""
@@ -19,6 +25,23 @@ def require_picture(path: Path | None, *inputs: PathLike) -> None:
 
         require_writable(path, inputs)
         picture_format(path)
+
+
+@contextmanager
+def cluster(address: str | None) -> Iterator[Any]:
+    """A Dask client for --scheduler, if that was given."""
+    if address is None:
+        yield None
+        return
+    distributed = optional("distributed", "--scheduler needs Dask", "tdlab[dask]")
+    try:
+        client = distributed.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {address} ({error}). Check the address.") from None
+    with client:
+        if not client.nthreads():
+            say(f"The scheduler at {address} has no workers. Waiting for one.")
+        yield client
 
 
 class _Options:

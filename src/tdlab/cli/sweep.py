@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from tdlab.cli.options import require_picture
+from tdlab.cli.options import cluster, require_picture
 from tdlab.cli.output import print_json, print_table, progress_bar, say
-from tdlab.errors import InputError, optional
+from tdlab.errors import InputError
 from tdlab.files import require_writable
 from tdlab.text import plain
 
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from tdlab.sweeps import Sweep
 
 _SECONDS_BETWEEN_LINES = 10
-_SECONDS_TO_CONNECT = 10
 
 
 def sweep(
@@ -84,7 +83,7 @@ def sweep(
     }
     grids = _grids(flags, grid or [])
     folder = (out or plot or Path()).parent
-    with _cluster(scheduler) as executor, _progress() as progress:
+    with cluster(scheduler) as executor, _progress() as progress:
         result = sweeps.sweep(
             task,
             ",".join(method),
@@ -128,22 +127,6 @@ def _grids(flags: dict[str, list[str] | None], assignments: list[str]) -> dict[s
             raise InputError(f"--set takes a method's setting and values, as in regularization=0,1, not {assignment}.")
         grids.setdefault(name, []).append(values)
     return {name: ",".join(values) for name, values in grids.items()}
-
-
-@contextmanager
-def _cluster(address: str | None) -> Iterator[Any]:
-    if address is None:
-        yield None
-        return
-    distributed = optional("distributed", "--scheduler needs Dask", "tdlab[dask]")
-    try:
-        client = distributed.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"No Dask scheduler answers at {address} ({error}). Check the address.") from None
-    with client:
-        if not client.nthreads():
-            say(f"The scheduler at {address} has no workers. Waiting for one.")
-        yield client
 
 
 @contextmanager

@@ -12,7 +12,8 @@ from tdlab.logs import history
 from tdlab.logs.periods import Periods
 from tdlab.logs.recipe import EVENT_ROLES, Recipe
 from tdlab.logs.roles import Roles
-from tdlab.logs.steps import Spool, Steps
+from tdlab.logs.spools import Spool
+from tdlab.logs.steps import Steps
 from tdlab.logs.timing import Timing
 from tdlab.tables import limits
 from tdlab.tables.cells import label_order

@@ -6,6 +6,7 @@ from tdlab.arrays import Flags, Integers
 from tdlab.errors import InputError
 from tdlab.logs import clues
 from tdlab.logs.ordering import OrderedRows
+from tdlab.logs.tally import Tally
 from tdlab.logs.timing import TOLERANCE
 from tdlab.logs.window import Window, blank, following, previous
 
@@ -34,53 +35,31 @@ _UNCHAINED = (
 
 
 class Faults:
-    """Give it every window in turn.
+    """Give it every window in turn. What only the whole log can settle goes into `tally`."""
 
-    Attributes:
-        uneven: Whether the rows of episodes are unevenly spaced in time.
-        unchained: If the named successors show that the rows are out of order, the error for whoever needs that order.
-    """
-
-    def __init__(self, rows: OrderedRows) -> None:
-        self._table, self._roles, self._rows = rows.table, rows.roles, rows
-        self._gap: InputError | None = None
-        self.unchained: InputError | None = None
-        self._single_steps = self._spans = self._longest = 0
-        self._broken_after: set[int] = set()
-
-    @property
-    def uneven(self) -> bool:
-        return self._single_steps < self._spans
+    def __init__(self, rows: OrderedRows, tally: Tally) -> None:
+        self._table, self._roles, self._rows, self._tally = rows.table, rows.roles, rows, tally
 
     def check_resets(self, head: Window) -> None:
         self._window = head
         self._refuse(clues.resets(head), "row", _RESET)
 
     def check(self, window: Window, inside: Flags, index: Integers) -> None:
-        self._window, roles = window, self._roles
+        self._window, roles, tally = window, self._roles, self._tally
         if problem := clues.contradiction(window, inside, roles, self._rows.clues):
             raise InputError(f"{self._table.name}, {problem}")
         self._check_order(window, inside)
         self._check_values(window, inside)
         joined = inside & ~window.last & ~window.terminated
-        self._single_steps += int(np.sum(joined & (np.abs(window.steps - 1) < TOLERANCE)))
-        self._spans += int(joined.sum())
+        tally.single_steps += int(np.sum(joined & (np.abs(window.steps - 1) < TOLERANCE)))
+        tally.spans += int(joined.sum())
         if roles.gaps is None and roles.needs_next_row:
-            self._gap = self._gap or self._error(window.gap & joined, "time", _GAP)
+            tally.gaps += filter(None, [self._error(window.gap & joined, "time", _GAP)])
         if roles.gaps is None and not ("episode" in roles and "time" in roles):
             breaks = inside & window.strays & ~window.flagged & ~(window.last & ("episode" in roles))
-            self.unchained = self.unchained or self._error(breaks, "row", _UNCHAINED)
-            self._broken_after |= set(np.unique(index[breaks]).tolist())
-            self._longest = max(self._longest, int(index[inside].max()))
-
-    def finish(self) -> None:
-        """A jump is a missing row if time mostly counts steps. Breaks are a time limit if all come at the last step."""
-        regular = self._single_steps > 2 or (self._rows.timing and self._rows.timing.is_unit)
-        if self._gap and regular and 2 * self._single_steps >= self._spans:
-            raise self._gap
-        at_limit = len(self._broken_after) == 1 and min(self._broken_after) >= max(self._longest - 1, 1)
-        if at_limit and "episode" not in self._roles:
-            self.unchained = None
+            tally.breaks += filter(None, [self._error(breaks, "row", _UNCHAINED)])
+            tally.broken_after += np.unique(index[breaks]).tolist()
+            tally.longest.append(int(index[inside].max()))
 
     def _check_order(self, window: Window, inside: Flags) -> None:
         columns, followed = window.columns, inside & ~window.last

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,14 +10,14 @@ import numpy as np
 from tdlab.arrays import Floats, Integers, added
 from tdlab.errors import InputError
 from tdlab.logs.events import Events
-from tdlab.logs.linking import Linker
-from tdlab.logs.ordering import OrderedRows
+from tdlab.logs.ordering import rival_order
 from tdlab.logs.recipe import Recipe, event_roles
 from tdlab.logs.roles import CHOICES, find_roles
-from tdlab.logs.steps import Spool, Steps
+from tdlab.logs.shards import read_shards
+from tdlab.logs.spools import Spool, partitions
+from tdlab.logs.steps import Steps
 from tdlab.logs.timing import Timing
-from tdlab.parallel import threaded
-from tdlab.tables import limits
+from tdlab.parallel import require_executor
 from tdlab.tables.table import Names, Table, read_table
 
 _Sums = TypeVar("_Sums")
@@ -53,6 +53,7 @@ class Log:
         available_column: The column that flags the rows with a choice, if any.
         table: What it was read from, for the columns that it doesn't hold.
         recipe: If its rows were events, how they became periods.
+        executor: What runs the passes, if not this machine's threads.
     """
 
     name: str
@@ -79,6 +80,7 @@ class Log:
     available_column: str | None
     table: Table
     recipe: Recipe | None = None
+    executor: Any = None
     _spool: Spool = field(kw_only=True)
 
     def __repr__(self) -> str:
@@ -86,7 +88,7 @@ class Log:
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker gets what describes the log, and none of its rows."""
-        return vars(self) | {"table": None, "dropped": {}, "_spool": self._spool.counts()}
+        return vars(self) | {"table": None, "executor": None, "dropped": {}, "_spool": self._spool.counts()}
 
     @property
     def transitions(self) -> int:
@@ -109,17 +111,16 @@ class Log:
 
     def reduce(self, function: Callable[[Steps], _Sums]) -> _Sums:
         """One pass: the sum of `function` over the partitions. Tuples and dicts are added entry by entry."""
-        return functools.reduce(added, threaded(function, self.partitions()))
+        sums: _Sums = functools.reduce(added, self._spool.sums(function, self.executor))
+        return sums
 
     def partitions(self) -> Iterator[Steps]:
         """The batches, joined so that only a very long episode is divided."""
-        held: list[Steps] = []
-        for steps in self.batches():
-            if held and (steps.first[0] or sum(map(len, held)) >= limits.LONGEST_WHOLE_EPISODE):
-                yield Steps.concatenate(held)
-                held = []
-            held.append(steps)
-        yield Steps.concatenate(held)
+        return partitions(self._spool)
+
+    def has_steps_of(self, other: "Log") -> bool:
+        """Whether the two differ in nothing but their executor."""
+        return self._spool is other._spool
 
 
 def read_log(
@@ -145,6 +146,7 @@ def read_log(
     resets: str | None = None,
     period: Any = None,
     until: Any = None,
+    executor: Any = None,
     **table_options: Any,
 ) -> Log:
     """Read a log whose rows may come in any order.
@@ -178,6 +180,8 @@ def read_log(
             up. Its state is the episode's history, with the `state` and `features` as they were last seen.
         until: The date or number with which the last period ends; by default the table's last. Later events are
             left out.
+        executor: A Dask client or a `concurrent.futures.Executor`, to make the passes over the log. Dask's workers
+            also read and keep it, if it is Parquet and has a column of episodes.
     """
     given = dict(locals())
     for name, allowed in CHOICES.items():
@@ -185,50 +189,45 @@ def read_log(
             raise InputError(f"{name} is {given[name]!r}, but it must be {' or '.join(map(repr, allowed))}.")
     if until is not None and period is None:
         raise InputError("--until is for a table of events. Give --period too, such as 1w.")
+    require_executor(executor)
     table = read_table(source, **table_options)
     if period is not None:
         return _of_events(table, given)
     roles = find_roles(table, given)
-    rows = OrderedRows(table, roles)
-    if not rows.count:
+    spool, tally, coding, timing = read_shards(table, roles, given)
+    if not tally.rows:
         raise InputError(f"{table.name} has no rows, so the log is empty. Give a log with one row a step.")
-
-    linker, spool = Linker(rows), Spool(len(rows.labels["states"]))
-    for steps in linker.batches():
-        spool.append(steps)
-    rows.close()
+    tally.refuse_gaps(timing)
     if not spool.steps:
         raise InputError(
             f"{table.name} has no usable step: no row is terminal or has a successor. Check --episode, add a "
             "next_state column, or give --ends terminated if the episodes finished."
         )
-    timing, (earliest, latest) = rows.timing, linker.origins
     return Log(
         name=table.name,
         reading=roles.described(table),
-        rows=rows.count,
-        episodes=linker.episodes,
-        dropped=linker.dropped,
+        rows=tally.rows,
+        episodes=tally.episodes,
+        dropped={reason: np.sort(np.concatenate(rows)) for reason, rows in tally.dropped.items()},
         state_columns=tuple(table.columns[at] for at in roles["state"]),
         feature_columns=tuple(table.columns[at] for at in roles["features"]),
-        levels={table.columns[roles["features"][k]]: levels for k, levels in rows.levels.items()},
+        levels={table.columns[roles["features"][k]]: levels for k, levels in coding.items() if isinstance(k, int)},
         timing=timing,
-        uneven=linker.faults.uneven,
-        counter=(timing.column, (earliest + latest) / 2, timing.step)
-        if timing and latest - earliest < timing.step / 3
-        else None,
-        unchained=linker.faults.unchained,
-        censoring=linker.censoring,
+        uneven=tally.single_steps < tally.spans,
+        counter=tally.counter(timing),
+        unchained=tally.unchained(roles),
+        censoring=tally.censoring(),
         action_column=next((table.columns[at] for at in roles["action"] + roles.continuous), None),
-        states=rows.labels["states"],
-        actions=rows.labels["actions"],
-        rival_order=rows.rival_order(),
+        states=coding["states"],
+        actions=coding["actions"],
+        rival_order=rival_order(table, roles, coding["actions"]),
         has_propensities="propensity" in roles,
-        clusters=linker.clusters,
+        clusters=len(coding["clusters"]),
         policy_columns=roles.policies,
         encoding=table_options.get("encoding", "utf-8"),
         available_column=next((table.columns[at] for at in roles["available"]), None),
         table=table,
+        executor=executor,
         _spool=spool,
     )
 
@@ -268,16 +267,20 @@ def _of_events(table: Table, given: dict[str, Any]) -> Log:
         available_column=None,
         table=table,
         recipe=recipe,
+        executor=given["executor"],
         _spool=events,
     )
 
 
 def as_log(source: Any, keywords: dict[str, Any], elapsed: bool = False) -> Log:
     """`source`, read if it is no `Log` yet. Where the `elapsed` time counts, a jump in it is no fault."""
-    if unknown := sorted(keywords.keys() - (set() if isinstance(source, Log) else KEYWORDS)):
+    if unknown := sorted(keywords.keys() - ({"executor"} if isinstance(source, Log) else KEYWORDS)):
         raise InputError(f"{unknown[0]}= means nothing here. Check its spelling, or give it to read_log.")
+    if isinstance(source, Log):
+        require_executor(executor := keywords.get("executor"))
+        return source if executor is None else replace(source, executor=executor)
     keywords = {"gaps": "join" if elapsed and keywords.get("period") is None else None} | keywords
-    return source if isinstance(source, Log) else read_log(source, **keywords)
+    return read_log(source, **keywords)
 
 
 KEYWORDS = {*(read_log.__kwdefaults__ or ()), *(read_table.__kwdefaults__ or ())}

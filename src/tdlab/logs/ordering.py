@@ -1,7 +1,9 @@
 """A log's rows as numbers, sorted by episode and time in the database."""
 
 import re
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -18,7 +20,7 @@ _FLAGS = ("terminated", "truncated", "available")
 _FEATURES = ("features", "next_features")
 _MATRICES = (*_FEATURES, "policies", "next_policies")
 _SIZES = ("none", "small", "low", "medium", "mid", "moderate", "high", "large")
-_ROWS_TO_FIND_STEP = 100_000
+ROWS_TO_FIND_STEP = 100_000
 # Only neighbours are compared, so a hash serves for the episode's name.
 _HASHED = "if(episode IS NULL, NULL, (hash(episode) >> 1)::BIGINT)"
 _REMEDIES = {
@@ -27,48 +29,94 @@ _REMEDIES = {
     "clusters": "Leave out --cluster, or group the episodes more coarsely.",
 }
 
+Coding: TypeAlias = dict[str | int, tuple[str, ...]]
+"""In the order of their codes: the "states", "actions" and "clusters", and the texts of each feature by its place."""
+
+
+def joint_coding(table: Table, roles: Roles, codings: Sequence[Coding]) -> Coding:
+    """What the rows that have these would have together."""
+    joint: Coding = {}
+    for kind in codings[0]:
+        labels = sorted({label for coding in codings for label in coding[kind]})
+        _require_few(table, roles, kind, len(labels))
+        if labels and isinstance(kind, str):
+            table.database.connection.register("found", {"label": np.array(labels, object)})
+            found = f"SELECT label FROM (SELECT label::VARCHAR AS label FROM found) ORDER BY {label_order('label')}"
+            labels = list(table.database.arrays(found)["label"])
+        joint[kind] = tuple(labels)
+    return joint
+
+
+def _require_few(table: Table, roles: Roles, kind: str | int, count: int) -> None:
+    if isinstance(kind, str):
+        limits.require_within(table.name, kind, count, _REMEDIES[kind])
+    else:
+        name = table.columns[roles["features"][kind]]
+        limits.require_within(f"{table.name}, column {name!r},", "levels", count, "Leave it out.")
+
+
+def rival_order(table: Table, roles: Roles, actions: tuple[str, ...]) -> tuple[str, ...]:
+    """Of the actions: a categorical's own, or as text sorts, or by the numbers or the sizes that they name."""
+    source = table.source
+    kind = "".join(source.types[at] for at in roles["action"])
+    keys: list[Any] = [
+        lambda label: re.sub(r"\d+(\.\d+)?", lambda number: f"{float(number[0]):030.9f}", label.casefold())
+    ]
+    if all(re.fullmatch(r"-?[\d.]+", label) for label in actions):
+        keys = [str] * (kind == "VARCHAR" and not source.untyped)
+    if all(label.casefold() in _SIZES for label in actions):
+        keys.append(lambda label: _SIZES.index(label.casefold()))
+    if kind.startswith("ENUM"):
+        keys.append(lambda label: kind.find(f"'{label}'"))
+    return next((order for key in keys if (order := tuple(sorted(actions, key=key))) != actions), ())
+
 
 class OrderedRows:
     """The rows of a log in order, with labels as codes and blanks as -1 or NaN.
 
     A role that is no label, flag or matrix is read as one number a row, so a new one needs no code here.
 
+    Args:
+        only: A clause that picks some of the table's rows.
+
     Attributes:
         count: The number of rows.
-        labels: The labels of "states", "actions" and "clusters", in the order of their codes.
-        levels: Those of each feature that is text, by its place among the features.
         timing: None if no column gives the time.
     """
 
-    def __init__(self, table: Table, roles: Roles) -> None:
+    def __init__(self, table: Table, roles: Roles, only: str = "") -> None:
         self.table, self.roles, self.clues = table, roles, find_clues(table, roles)
         cells = table.cells
         self._kinds = cells.kinds(roles["features"])
         texts = [k for k, kind in enumerate(self._kinds) if kind == "text"]
         self._spelled = {_LABELS[role] for role in _LABELS if role in roles and not cells.is_plain(roles[role])}
         time = cells.time(roles["time"][0]) if "time" in roles else None
-        query = table.source.computing(self._expressions() | ({"time": time.sql} if time else {}) | roles.meanings)
+        source = replace(table.source, query=f"FROM ({table.source.query}) {only}")
+        query = source.computing(self._expressions() | ({"time": time.sql} if time else {}) | roles.meanings)
         # Integers are quicker to read twice than to copy.
         form = "TABLE" if self._spelled or texts or table.source.untyped else "VIEW"
         table.database.run(f"CREATE {form} staged AS {query}")
         self._codes: dict[str, str] = {}
-        self.labels = {kind: self._code(kind) for kind in _REMEDIES}
-        self.levels = {k: self._enumerate(k) for k in texts}
+        self.coding: Coding = {kind: self._code(kind) for kind in _REMEDIES}
+        self.coding |= {k: self._enumerate(k) for k in texts}
         self.count = self._sort()
         table.database.run(f"DROP {form} staged")
         self.timing = None
         if time and not roles.one_step:
             episode = f"{_HASHED} AS episode" if "episode" in roles else "0 AS episode"
-            first = table.database.arrays(f"SELECT time, {episode} FROM ordered LIMIT {_ROWS_TO_FIND_STEP}")
+            first = table.database.arrays(f"SELECT time, {episode} FROM ordered LIMIT {ROWS_TO_FIND_STEP}")
             self.timing = Timing.of(
                 table.columns[roles["time"][0]], time, first["time"], np.diff(first["episode"]) == 0
             )
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.table.database.run("DROP TABLE ordered; DROP TABLE IF EXISTS labels")
+
     def fetch(self, start: int, stop: int) -> Columns:
         return self._where(f"rowid >= {start} AND rowid < {stop}", self.roles.resets == "drop")
-
-    def close(self) -> None:
-        self.table.database.run("DROP TABLE ordered")
 
     def head(self, rows: int) -> Columns:
         """Those that come first in the table."""
@@ -104,21 +152,6 @@ class OrderedRows:
             columns["propensity"] = np.where(columns["available"], columns["propensity"], 1.0)
         return columns
 
-    def rival_order(self) -> tuple[str, ...]:
-        """Of the actions: a categorical's own, or as text sorts, or by the numbers or the sizes that they name."""
-        actions, source = self.labels["actions"], self.table.source
-        kind = "".join(source.types[at] for at in self.roles["action"])
-        keys: list[Any] = [
-            lambda label: re.sub(r"\d+(\.\d+)?", lambda number: f"{float(number[0]):030.9f}", label.casefold())
-        ]
-        if all(re.fullmatch(r"-?[\d.]+", label) for label in actions):
-            keys = [str] * (kind == "VARCHAR" and not source.untyped)
-        if all(label.casefold() in _SIZES for label in actions):
-            keys.append(lambda label: _SIZES.index(label.casefold()))
-        if kind.startswith("ENUM"):
-            keys.append(lambda label: kind.find(f"'{label}'"))
-        return next((order for key in keys if (order := tuple(sorted(actions, key=key))) != actions), ())
-
     def _expressions(self) -> dict[str, str]:
         cells = self.table.cells
         expressions = {f"clues{k}": clue.sql for k, clue in enumerate(self.clues)}
@@ -139,7 +172,7 @@ class OrderedRows:
         if not (roles := [role for role in _LABELS if _LABELS[role] == kind and role in self.roles]):
             return ()
         labels = self._distinct(roles, label_order("label"), kind)
-        limits.require_within(self.table.name, kind, len(labels), _REMEDIES[kind])
+        _require_few(self.table, self.roles, kind, len(labels))
         if labels and kind not in self._spelled:
             least = int(labels[0])
             if abs(least) < 2**52 and int(labels[-1]) - least + 1 == len(labels):
@@ -150,8 +183,8 @@ class OrderedRows:
 
     def _enumerate(self, k: int) -> tuple[str, ...]:
         columns = [f"{role}{k}" for role in _FEATURES if role in self.roles]
-        levels, name = self._distinct(columns, "label", "levels"), self.table.columns[self.roles["features"][k]]
-        limits.require_within(f"{self.table.name}, column {name!r},", "levels", len(levels), "Leave it out.")
+        levels = self._distinct(columns, "label", "levels")
+        _require_few(self.table, self.roles, k, len(levels))
         self._look_up(columns, "DOUBLE")
         return levels
 
@@ -164,7 +197,7 @@ class OrderedRows:
 
     def _look_up(self, columns: list[str], kind: str) -> None:
         """Code these by the latest distinct labels. Unlike a join, a cast keeps the rows in order."""
-        self.table.database.run(f"CREATE TYPE {columns[0]}_labels AS ENUM (FROM labels)")
+        self.table.database.run(f"CREATE OR REPLACE TYPE {columns[0]}_labels AS ENUM (FROM labels)")
         self._codes |= {each: f"enum_code({each}::VARCHAR::{columns[0]}_labels)::{kind}" for each in columns}
 
     def _sort(self) -> int:

@@ -12,6 +12,7 @@ from scipy import sparse
 from tdlab import checks
 from tdlab.arrays import Floats
 from tdlab.errors import InputError
+from tdlab.guards import Turns
 from tdlab.logs.log import Log
 from tdlab.logs.policy import Policy, by_label, line_up_actions, normalised
 from tdlab.logs.steps import Steps
@@ -27,9 +28,14 @@ def function_policy(function: Callable[[Any], Any], log: Log) -> Policy:
     return _by_features(asker, log) if log.feature_columns else _by_label(asker, log)
 
 
+class _Answers(dict[tuple[int, int], tuple[Floats, Floats]]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker asks again, since the answers are far larger than the function."""
+        return _Answers, ()
+
+
 def _by_features(ask: "_Asker", log: Log) -> Policy:
-    remembered: dict[tuple[int, int], tuple[Floats, Floats]] = {}
-    spare = _BYTES_REMEMBERED
+    remembered, spare, turns = _Answers(), _BYTES_REMEMBERED, Turns()
 
     def chances(steps: Any) -> tuple[Floats, Floats]:
         nonlocal spare
@@ -41,7 +47,8 @@ def _by_features(ask: "_Asker", log: Log) -> Policy:
         apart = np.flatnonzero(((following != named) & ~(np.isnan(following) & np.isnan(named))).any(axis=1))
         successor[apart] = len(steps) + np.arange(len(apart))
         rows = np.concatenate((steps.row, steps.row[apart]))
-        answer = ask(_spelled_out(np.vstack((steps.features, named[apart])), log), lambda at: f"row {rows[at]}")
+        with turns.lock:  # The user's function needn't be safe for threads.
+            answer = ask(_spelled_out(np.vstack((steps.features, named[apart])), log), lambda at: f"row {rows[at]}")
         both = answer[: len(steps)], answer[successor]
         if (spare := spare - 2 * answer.nbytes) >= 0:
             remembered[key] = both
@@ -72,8 +79,8 @@ def _spelled_out(features: Floats, log: Log) -> NDArray[Any]:
 def _by_label(ask: "_Asker", log: Log) -> Policy:
     """Ask once about each state in which a choice is made, so not about terminal ones."""
     needed = log.visits > 0 if log.states else np.array([True])
-    for steps in log.batches() if log.states else ():
-        needed[steps.next_state] = True
+    if log.states:
+        needed |= log.reduce(lambda steps: np.bincount(steps.arrays()["next_state"], minlength=len(needed))) > 0
     codes = np.flatnonzero(needed)
     labels = [log.states[code] for code in codes] if log.states else [""]
     states = np.array([split_label(label, len(log.state_columns)) for label in labels], dtype=object)

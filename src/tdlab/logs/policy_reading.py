@@ -24,7 +24,7 @@ def read_policy(source: Any, log: Log, **table_options: Any) -> Policy:
     """
     require_actions(log)
     if isinstance(source, Policy):
-        if source.log is not log:
+        if not source.log.has_steps_of(log):
             raise InputError(f"{source.name} was lined up with another log. Read it again for {log.name}.")
         return source
     if isinstance(source, str) and source in log.policy_columns:
@@ -58,6 +58,5 @@ def _column_policy(pattern: str, log: Log) -> Policy:
             normalised(then, lambda at: f"{log.name}, after row {steps.row[at]}, {pattern}") @ placing,
         )
 
-    for steps in log.batches():
-        chances(steps)
+    log.reduce(lambda steps: len(chances(steps)))  # Any faulty row is refused now.
     return Policy(pattern, actions, chances, log)

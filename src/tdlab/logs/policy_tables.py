@@ -24,11 +24,13 @@ def table_policy(table: Table, log: Log) -> Policy:
     # The extra row of zeros serves the states that the policy leaves out.
     matrix: Any = sparse.vstack([own @ placing, sparse.csr_array((1, len(actions)))], format="csr")
 
+    policy = table.name  # The functions below may go to a worker, where the table can't.
+
     def rows_of(labels: list[Any], needed: Any) -> Integers:
         rows = np.array([states.get(label, len(states)) for label in labels])
         if absent := [labels[at] for at in np.flatnonzero((rows == len(states)) & needed)]:
             raise InputError(
-                f"{table.name} lacks {len(absent):,} of the states in which {log.name} acts: "
+                f"{policy} lacks {len(absent):,} of the states in which {log.name} acts: "
                 f"{listing(['|'.join(map(str, each)) for each in absent], 5)}. Add them, spelled as in the log."
             )
         return rows

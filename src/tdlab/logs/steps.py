@@ -1,18 +1,12 @@
-"""A batch of a log's transitions, and a place to keep any number of batches."""
+"""A batch of a log's transitions."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from tdlab.arrays import Flags, Floats, Integers
-from tdlab.scratch import scratch_folder
 from tdlab.tables.database import Columns
-
-_BYTES_IN_MEMORY = 128 << 20
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -79,53 +73,3 @@ class Steps:
 
     def arrays(self) -> Columns:
         return {name: array for name, array in vars(self).items() if array is not None}
-
-
-class Spool:
-    """Batches in order: the first in memory, and the rest in a temporary folder. It counts their steps."""
-
-    def __init__(self, states: int) -> None:
-        self.steps, (self.visits, self.choices) = 0, np.zeros((2, states), dtype=np.int64)
-        self._batches: list[Steps | _Stored] = []
-        self._bytes = 0
-        self._folder: Path | None = None
-
-    def append(self, steps: Steps) -> None:
-        self.steps += len(steps)
-        if steps.state is not None:
-            self.visits += np.bincount(steps.state, minlength=len(self.visits))
-            self.choices += np.bincount(steps.state, steps.available, len(self.visits)).astype(np.int64)
-        self._bytes += sum(array.nbytes for array in steps.arrays().values())
-        if self._bytes <= _BYTES_IN_MEMORY:
-            self._batches.append(steps)
-            return
-        self._folder = self._folder or scratch_folder(self)
-        self._batches.append(_Stored(self._folder / str(len(self._batches)), steps))
-
-    def counts(self) -> "Spool":
-        """One with the same counts, and no batches."""
-        spool = Spool(0)
-        spool.steps, spool.visits, spool.choices = self.steps, self.visits, self.choices
-        return spool
-
-    def __iter__(self) -> Iterator[Steps]:
-        for batch in self._batches:
-            yield batch if isinstance(batch, Steps) else batch.load()
-
-
-class _Stored:
-    """A batch's bytes in a file. It is mapped only while in use, so a pass copies nothing and keeps little resident."""
-
-    def __init__(self, file: Path, steps: Steps) -> None:
-        self._file, self._layout = file, {}
-        with file.open("wb") as opened:
-            for name, array in steps.arrays().items():
-                self._layout[name] = array.shape, array.dtype, opened.seek(-opened.tell() % 64, os.SEEK_CUR)
-                opened.write(np.ascontiguousarray(array).data)
-
-    def load(self) -> Steps:
-        mapped = np.memmap(self._file, mode="r")
-        arrays: dict[str, Any] = {
-            name: np.ndarray(shape, kind, mapped, start) for name, (shape, kind, start) in self._layout.items()
-        }
-        return Steps(**arrays)

@@ -8,21 +8,23 @@ import numpy as np
 from tdlab.arrays import Flags, Integers
 from tdlab.errors import InputError
 from tdlab.logs.log import Log
-from tdlab.logs.steps import Spool, Steps
+from tdlab.logs.steps import Steps
 
 _FEWEST_TO_HALVE = 10
 
 
 def subset(log: Log, episodes: Flags) -> Log:
     """Those with a flag, of which there must be one. Labels keep their codes, so the log's policies still apply."""
-    numbers, spool = np.cumsum(episodes) - 1, Spool(len(log.states))
-    clusters = np.unique(clusters_of(log)[episodes]) if log.clusters else ()
-    for steps in log.batches():
-        if len(steps := steps[episodes[steps.episode]]):
-            arrays: dict[str, Any] = steps.arrays() | {"episode": numbers[steps.episode]}
-            if log.clusters:
-                arrays["cluster"] = np.searchsorted(clusters, arrays["cluster"])
-            spool.append(Steps(**arrays))
+    numbers, clusters = np.cumsum(episodes) - 1, np.unique(clusters_of(log)[episodes]) if log.clusters else ()
+
+    def kept(steps: Steps) -> Steps:
+        steps = steps[episodes[steps.episode]]
+        arrays: dict[str, Any] = steps.arrays() | {"episode": numbers[steps.episode]}
+        if steps.cluster is not None:
+            arrays["cluster"] = np.searchsorted(clusters, steps.cluster)
+        return Steps(**arrays)
+
+    spool = log._spool.changed(kept)
     return replace(
         log, rows=spool.steps, episodes=int(episodes.sum()), dropped={}, clusters=len(clusters), _spool=spool
     )
@@ -30,9 +32,9 @@ def subset(log: Log, episodes: Flags) -> Log:
 
 def clusters_of(log: Log) -> Integers:
     """Each episode's; or its own number, if the log has none."""
-    return np.concatenate(
-        [(steps.episode if steps.cluster is None else steps.cluster)[steps.first] for steps in log.batches()]
-    )
+    if not log.clusters:
+        return np.arange(log.episodes)
+    return np.concatenate(log.reduce(lambda steps: [steps.arrays()["cluster"][steps.first]]))
 
 
 def halves(log: Log) -> tuple[Log, Log]:

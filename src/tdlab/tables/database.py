@@ -40,6 +40,7 @@ class Source:
         untyped: Whether the format has no types, so that text may be numbers.
         wholes: If arrays or records were opened out, the name of the column that each is a part of.
         vectors: Those of `wholes` that hold an array.
+        files: The user's own Parquet files, if it reads those.
     """
 
     query: str
@@ -49,6 +50,7 @@ class Source:
     untyped: bool = False
     wholes: Sequence[str] = ()
     vectors: frozenset[str] = frozenset()
+    files: Sequence[Path] = ()
 
     @property
     def cells(self) -> list[str]:

@@ -86,6 +86,7 @@ def _parquet(database: Database, files: list[Path]) -> Source:
     firsts = list(itertools.accumulate((sizes[str(file.absolute())] for file in files[:-1]), initial=1))
     first = f"{database.bind(firsts)}[file_index::BIGINT + 1]" if len(files) > 1 else "1"
     source = database.scanned(scan, carried="file_index", row=f"file_row_number + {first}")
+    source = replace(source, files=() if any(file.parent == database.folder for file in files) else files)
     # DuckDB renames a column that differs from another only by case.
     fields = "list((name, num_children) ORDER BY column_id)"
     schemas = database.run(f"SELECT {fields} FROM parquet_schema({paths}) GROUP BY file_name")

@@ -77,6 +77,7 @@ class Table:
     Attributes:
         name: What messages call the table.
         columns: The names of its columns. One that has none goes by its position, as column1 does.
+        files: Its Parquet files, if it is a set of those that another process could read.
     """
 
     def __init__(self, database: Database, stored: Source, source: Source, cells: Cells, given: Any = None) -> None:
@@ -85,6 +86,7 @@ class Table:
         self.database = database
         self.source = source
         self.cells = cells
+        self.files = stored.files
         self._stored, self._given = stored, given
         self._staged = 0
         self._positions: dict[str, list[int]] = {}
