@@ -13,7 +13,8 @@ import numpy as np
 
 from tdlab.errors import InputError, optional
 
-_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 _MOST_THREADS = 16  # Each holds a partition, and what is made from it.
 
 

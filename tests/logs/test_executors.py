@@ -19,7 +19,7 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 import tdlab as td
 from tdlab import parallel
 from tdlab.cli import main
-from tdlab.logs import Steps, shards
+from tdlab.logs import Steps, read_policy, shards
 from tdlab.logs.spools import Remote
 from tdlab.logs.subsets import halves
 from tdlab.tables import limits
@@ -97,7 +97,7 @@ def test_a_log_and_its_policies_pickle_without_the_rows():
     log = td.read_log(table(5000), features="plan")
     by_text = pd.DataFrame({"plan": ["basic", "plus"], "action": ["wait", "call"]})
     for policy in (POLICY, by_text, lambda rows: ["call"] * len(rows)):
-        assert len(cloudpickle.dumps(td.read_policy(policy, log))) < 20_000
+        assert len(cloudpickle.dumps(read_policy(policy, log))) < 20_000
 
 
 def test_clusters_are_numbered_alike_in_batches_of_any_size(monkeypatch):
@@ -131,7 +131,7 @@ def test_workers_read_the_steps_that_one_machine_does(client, tmp_path, monkeypa
 
 
 def test_a_cluster_gives_the_same_answers(client, tmp_path, monkeypatch):
-    monkeypatch.setattr("tdlab.fitting.folds._SAMPLE", 1000)
+    monkeypatch.setattr("tdlab.fitting.folds._SAMPLE_ROWS", 1000)
     saved(table(), tmp_path)
     for run in (
         lambda **where: td.evaluate(tmp_path, policy=POLICY, discount=0.9, by="region", **where),
@@ -155,9 +155,9 @@ def test_commands_take_a_scheduler(client, tmp_path, monkeypatch, capfd, command
 
 @pytest.mark.usefixtures("small_batches")
 def test_any_executor_is_sent_the_partitions_of_a_log_that_is_read_here(client, monkeypatch):
-    monkeypatch.setattr("tdlab.fitting.folds._SAMPLE", 1000)
+    monkeypatch.setattr("tdlab.fitting.folds._SAMPLE_ROWS", 1000)
     log = td.read_log(table())
-    policy = td.read_policy(POLICY, log)
+    policy = read_policy(POLICY, log)
     expected = numbers(td.evaluate(log, policy=policy, discount=0.9))
     with ThreadPoolExecutor(2) as threads, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as processes:
         for executor in (threads, processes, client):

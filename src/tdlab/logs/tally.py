@@ -42,7 +42,8 @@ class Tally:
     def censoring(self) -> Floats:
         # One loss says too little to act on, and a few must not cost many terminal rows, as at the end of a fixed term.
         lost, continued, ended = np.maximum(self.fates[0] - 1, 0), self.fates[1], self.fates[2]
-        return np.trim_zeros(lost / np.maximum(lost + continued, np.maximum(ended / 2, 1)), "b")
+        shares: Floats = lost / np.maximum(lost + continued, np.maximum(ended / 2, 1))
+        return np.trim_zeros(shares, "b")
 
     def counter(self, timing: Timing | None) -> tuple[str, float, float] | None:
         if not timing or np.ptp(self.origins) >= timing.step / 3:
