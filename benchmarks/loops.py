@@ -1,10 +1,13 @@
-"""The loops that a Numba user would write: the baselines."""
+"""The quickest loops that a Numba or NumPy user would write: the baselines."""
+
+import functools
 
 import numba
 import numpy as np
+from scipy.linalg import get_blas_funcs
 
-DISCOUNT, ALPHA, BETA, TRACE_CUT = 0.99, 1e-4, 2e-4, 1e-5
-compiled = numba.njit(fastmath=True, cache=True)
+DISCOUNT, ALPHA, BETA = 0.99, 1e-4, 2e-4
+compiled = numba.njit(fastmath=True, nogil=True, error_model="numpy", cache=True)
 
 
 @compiled
@@ -40,88 +43,113 @@ def dense_tdc(w, h, x, next_x, rewards, ratios, decay):
     return w
 
 
-@numba.njit(fastmath=True, inline="always")
-def dot(vector, x, t):
-    starts, columns, values = x
-    total = values.dtype.type(0)
-    for k in range(starts[t], starts[t + 1]):
-        total += vector[columns[k]] * values[k]
-    return total
-
-
-@numba.njit(fastmath=True, inline="always")
-def add(vector, amount, x, t):
-    starts, columns, values = x
-    amount = values.dtype.type(amount)
-    for k in range(starts[t], starts[t + 1]):
-        vector[columns[k]] += amount * values[k]
+@compiled
+def _take_steps(w, differences, directions, rewards):
+    """Each pass over w makes one step's update and takes the next step's dot product."""
+    real, last = w.dtype.type, len(rewards) - 1
+    change = real(0)
+    for i in range(len(w)):
+        change += w[i] * differences[0, i]
+    for t in range(last + 1):
+        error, direction, difference = real(rewards[t] + change), directions[t], differences[min(t + 1, last)]
+        change = real(0)
+        for i in range(len(w)):
+            w[i] += error * direction[i]
+            change += w[i] * difference[i]
 
 
 @compiled
-def sparse_td(w, h, x, next_x, rewards, ratios):
-    for t in range(len(rewards)):
-        add(w, ALPHA * ratios[t] * (rewards[t] + DISCOUNT * dot(w, next_x, t) - dot(w, x, t)), x, t)
-    return w
+def _prepare_block(x, z, discount, decay):
+    """Each step's γx' - x and αz."""
+    real, shape = x.dtype.type, (len(x) - 1, len(z))
+    differences, directions = np.empty(shape, x.dtype), np.empty(shape, x.dtype)
+    for t in range(len(differences)):
+        for i in range(len(z)):
+            z[i] = real(discount * decay) * z[i] + x[t, i]
+            differences[t, i], directions[t, i] = real(discount) * x[t + 1, i] - x[t, i], real(ALPHA) * z[i]
+    return differences, directions
 
 
 @compiled
-def sparse_tdc(w, h, x, next_x, rewards, ratios):
-    (starts, columns, values), real = x, w.dtype.type
-    for t in range(len(rewards)):
-        value = h_x = real(0)
-        for k in range(starts[t], starts[t + 1]):
-            value += w[columns[k]] * values[k]
-            h_x += h[columns[k]] * values[k]
-        delta = rewards[t] + DISCOUNT * dot(w, next_x, t) - value
-        along, to_h = real(ALPHA * ratios[t] * delta), real(BETA * ratios[t] * (delta - h_x))
-        for k in range(starts[t], starts[t + 1]):
-            w[columns[k]] += along * values[k]
-            h[columns[k]] += to_h * values[k]
-        add(w, -ALPHA * ratios[t] * DISCOUNT * h_x, next_x, t)
-    return w
+def shared_trace_block(weights, differences, directions, rewards):
+    for k in range(len(weights)):
+        _take_steps(weights[k], differences, directions, rewards[:, k])
 
 
-@compiled
-def sparse_traced(w, h, x, next_x, rewards, decay, corrected):
-    """On-policy TD(λ), or TDC(λ) if `corrected`. The trace is the last rows themselves, until it falls to the cut."""
-    (starts, columns, values), real = x, w.dtype.type
-    length = int(np.log(TRACE_CUT) / np.log(DISCOUNT * decay)) + 1
-    fading = (DISCOUNT * decay) ** np.arange(length)
-    for t in range(len(rewards)):
-        delta, ages = rewards[t] + DISCOUNT * dot(w, next_x, t) - dot(w, x, t), range(min(length, t + 1))
-        if not corrected:
-            for age in ages:
-                add(w, ALPHA * delta * fading[age], x, t - age)
-            continue
-        h_x, h_z = dot(h, x, t), 0.0
-        for age in ages:
-            h_z += fading[age] * dot(h, x, t - age)
-        for age in ages:
-            along, to_h = real(ALPHA * delta * fading[age]), real(BETA * delta * fading[age])
-            for k in range(starts[t - age], starts[t - age + 1]):
-                w[columns[k]] += along * values[k]
-                h[columns[k]] += to_h * values[k]
-        add(w, -ALPHA * DISCOUNT * (1 - decay) * h_z, next_x, t)
-        add(h, -BETA * h_x, x, t)
-    return w
+def _block_errors(weights, differences, directions, rewards):
+    trsm, targets = get_blas_funcs("trsm", [weights]), rewards + differences @ weights.T
+    return trsm(1.0, -(differences @ directions.T).T, targets.T, side=1, diag=1, overwrite_b=True)
 
 
-@compiled
-def many_td(x, rewards, discounts, decay):
-    """TD(λ) for each column of rewards, a step at a time."""
-    real, shape = x.dtype.type, (rewards.shape[1], x.shape[1])
-    weights, traces = np.zeros(shape, x.dtype), np.zeros(shape, x.dtype)
-    for t in range(len(rewards)):
-        now, then = x[t], x[t + 1]
-        for k in range(len(weights)):
-            w, z, discount, change = weights[k], traces[k], real(discounts[k]), real(0)
-            for i in range(len(w)):
-                change += w[i] * (discount * then[i] - now[i])
-            along, kept = real(ALPHA * (rewards[t, k] + change)), real(discount * decay)
-            for i in range(len(w)):
-                z[i] = kept * z[i] + now[i]
-                w[i] += along * z[i]
-    return weights.T
+def numpy_block(weights, differences, directions, rewards):
+    weights += _block_errors(weights, differences, directions, rewards) @ directions
+
+
+def blas_block(weights, differences, directions, rewards):
+    """The same, but BLAS adds to the weights in place, which NumPy can't ask for."""
+    errors, gemm = _block_errors(weights, differences, directions, rewards), get_blas_funcs("gemm", [weights])
+    gemm(1.0, directions.T, errors, 1.0, weights.T, trans_b=True, overwrite_c=True)
+
+
+def many_td(take_block, x, rewards, discounts, decay, steps=32):
+    """TD(λ) for each column of rewards, a block of steps at a time. Columns with one discount share a trace."""
+    learnt = np.empty((len(discounts), x.shape[1]), x.dtype)
+    for discount in np.unique(discounts):
+        group = np.flatnonzero(discounts == discount)
+        weights, z = np.zeros((len(group), x.shape[1]), x.dtype), np.zeros(x.shape[1], x.dtype)
+        for t in range(0, len(rewards), steps):
+            own = rewards[t : t + steps].take(group, axis=1).astype(x.dtype, copy=False)
+            take_block(weights, *_prepare_block(x[t : t + steps + 1], z, discount, decay), own)
+        learnt[group] = weights
+    return learnt.T
+
+
+@functools.cache
+def sweep_tdc(count):
+    """TDC(λ) for `count` step sizes with one trace, on principal axes, giving each one's mean error.
+
+    The inner loops run across the step sizes, and their length is a constant, so the compiler vectorises them whole.
+    One pass over the features updates, measures, and takes the next step's dot products.
+    """
+
+    @compiled
+    def learn(order, x, rewards, next_x, discounts, ratios, lengths, target, floor, alphas, beta_ratio, decay):
+        size, last = x.shape[1], len(order) - 1
+        w, h, z = np.zeros((size, count)), np.zeros((size, count)), np.zeros(size)
+        change, h_x, h_z, squares, total = (
+            np.zeros(count),
+            np.zeros(count),
+            np.zeros(count),
+            np.zeros(count),
+            np.zeros(count),
+        )
+        along, back, shrink = np.zeros(count), np.zeros(count), np.zeros(count)
+        for t in range(last + 1):
+            row, ahead = order[t], order[min(t + 1, last)]
+            ratio, discount = ratios[row], discounts[row]
+            correction, kept = discount * (1.0 if t == last else 1 - decay), discount * decay
+            for k in range(count):
+                along[k] = alphas[k] * (rewards[row] + change[k])
+                back[k] = alphas[k] * correction * ratio * (kept * h_z[k] + h_x[k])
+                shrink[k] = beta_ratio * alphas[k] * ratio * h_x[k]
+                change[k] = h_x[k] = h_z[k] = 0.0
+                squares[k] = floor
+            for i in range(size):
+                now, then, coming = x[row, i], next_x[row, i], x[ahead, i]
+                z[i] = trace = ratio * (kept * z[i] + now)
+                difference, length, aim = discounts[ahead] * next_x[ahead, i] - coming, lengths[i], target[i]
+                for k in range(count):
+                    w[i, k] = new_w = w[i, k] + along[k] * trace - back[k] * then
+                    h[i, k] = new_h = h[i, k] + along[k] * (beta_ratio * trace) - shrink[k] * now
+                    change[k] += new_w * difference
+                    h_x[k] += new_h * coming
+                    h_z[k] += new_h * trace
+                    squares[k] += (length * new_w - aim) ** 2
+            for k in range(count):
+                total[k] += np.sqrt(squares[k])
+        return total / len(order)
+
+    return learn
 
 
 @compiled

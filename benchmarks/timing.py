@@ -3,14 +3,14 @@
 import time
 
 
-def best_times(*jobs, repeats=7):
+def best_times(*jobs, repeats=7, clock=time.perf_counter):
     """Each job's least time in seconds. They take turns, so that a busy moment hurts all alike."""
     times = [[] for _ in jobs]
     for _ in range(repeats):
         for job, taken in zip(jobs, times, strict=True):
-            start = time.perf_counter()
+            start = clock()
             job()
-            taken.append(time.perf_counter() - start)
+            taken.append(clock() - start)
     return [min(taken) for taken in times]
 
 

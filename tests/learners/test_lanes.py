@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracles import as_transitions, cutting_rows, small_task
 
 import tdlab as td
-from tdlab.draws import Draws
-from tdlab.engines.gauge import Gauge
+from tdlab.engines.quadratic import QuadraticError
+from tdlab.indexed import IndexedBatch
 from tdlab.learners.lanes import Lanes, Lineup, Schedule
 from tdlab.rules import Rule, move
 
@@ -26,9 +26,9 @@ def root_error(weights):
 
 
 def in_lanes(learners, data=DATA, edges=(0, 2, 50, 52, None), **schedule):
-    lanes = Lanes(Lineup(learners), Gauge(*FORM), Schedule(STEPS, **schedule))
+    lanes = Lanes(Lineup(learners), QuadraticError(*FORM), Schedule(STEPS, **schedule))
     for start, stop in pairwise(edges):
-        lanes.learn(Draws(data[start:stop]))
+        lanes.learn(IndexedBatch(data[start:stop]))
     return lanes.results()
 
 
@@ -86,19 +86,19 @@ def test_a_coefficient_that_only_some_lanes_or_steps_set_is_kept():
 
 
 def test_rare_measurements_need_no_change_of_basis():
-    assert not Gauge(*FORM).suited_to(7, np.zeros((1, FEATURES))).turned
+    assert not QuadraticError(*FORM).suited_to(7, np.zeros((1, FEATURES))).rotated
     assert_like_dense([td.TD(size, initial_weights=np.arange(FEATURES) / 9) for size in (0.01, 0.03)], every=7)
 
 
 @pytest.mark.parametrize("every", [1, 7])
 @pytest.mark.parametrize("shape", [(1, 1), (2, 9), (9, 9), (30, 17)])
-def test_a_gauge_gives_the_error_of_any_form(shape, every):
+def test_a_quadratic_error_gives_the_error_of_any_form(shape, every):
     rng = np.random.default_rng(shape)
     matrix, target = rng.normal(size=shape) * np.geomspace(1e-3, 1e3, shape[1]), rng.normal(size=shape[0])
     starts, rows = rng.normal(size=(3, shape[1])), rng.normal(size=(21, shape[1]))
     still = Lineup([td.TD(0.0, initial_weights=start) for start in starts])
-    lanes = Lanes(still, Gauge(matrix, target, 0.5), Schedule(20, every))
-    lanes.learn(Draws(td.Transitions(rows[:-1], np.ones(20), rows[1:], 0.9)))
+    lanes = Lanes(still, QuadraticError(matrix, target, 0.5), Schedule(20, every))
+    lanes.learn(IndexedBatch(td.Transitions(rows[:-1], np.ones(20), rows[1:], 0.9)))
     errors = np.sqrt(np.sum((starts @ matrix.T - target) ** 2, axis=1) + 0.5)
     assert_allclose(lanes.results().curve.T / errors, 1, rtol=1e-12)
     assert_allclose(lanes.results().weights, starts, rtol=0, atol=1e-13)
@@ -107,26 +107,26 @@ def test_a_gauge_gives_the_error_of_any_form(shape, every):
 def test_small_features_with_large_weights_keep_their_precision():
     scales = np.geomspace(1e-12, 1e6, FEATURES)
     learner = td.TD(1e-14, initial_weights=1 / scales)
-    lanes = Lanes(Lineup([learner]), Gauge(MATRIX * scales, TARGET, FLOOR), Schedule(STEPS, points=STEPS))
-    lanes.learn(Draws(DATA.scaled(scales)))
+    lanes = Lanes(Lineup([learner]), QuadraticError(MATRIX * scales, TARGET, FLOOR), Schedule(STEPS, points=STEPS))
+    lanes.learn(IndexedBatch(DATA.scaled(scales)))
     assert_allclose(lanes.results().curve[0, 9], root_error(learner.fit(DATA[:10].scaled(scales)).weights * scales))
 
 
 def test_a_row_that_is_never_drawn_does_not_loosen_the_bound():
     features = np.outer([1, 1e9], np.ones(FEATURES))
-    stock = td.Transitions(features, [1.0, 1.0], 2 * features, 1.0)
-    lanes = Lanes(Lineup([td.TD(0.2, initial_weights=np.ones(FEATURES))]), Gauge(*FORM), Schedule(45))
-    lanes.learn(Draws(stock, np.zeros(45, int)))  # The weights double at each step, and 2^45 is 3.5e13.
+    table = td.Transitions(features, [1.0, 1.0], 2 * features, 1.0)
+    lanes = Lanes(Lineup([td.TD(0.2, initial_weights=np.ones(FEATURES))]), QuadraticError(*FORM), Schedule(45))
+    lanes.learn(IndexedBatch(table, np.zeros(45, int)))  # The weights double at each step, and 2^45 is 3.5e13.
     assert lanes.results().diverged.all()
 
 
 @pytest.mark.parametrize("episodic", [False, True])
-def test_draws_from_a_stock_teach_what_the_sample_does(episodic):
+def test_draws_from_a_table_teach_what_the_sample_does(episodic):
     task, steps = small_task(0, episodic=episodic), 2500
     learners = [td.HTD(0.01, 0.02, trace_decay=0.5), td.NStepTD(0.01, n=2)]
-    lanes = Lanes(Lineup(learners), Gauge(*task.error_form()), Schedule(steps))
+    lanes = Lanes(Lineup(learners), QuadraticError(*task.error_form()), Schedule(steps))
     for draws in task.draws(steps, seed=1, rows=2000):
-        assert len(draws.stock) < draws.length
+        assert len(draws.table) < draws.length
         lanes.learn(draws)
     expected = [learner.fit(task.sample(steps, seed=1)).weights for learner in learners]
     assert_allclose(lanes.results().weights, expected, rtol=0, atol=1e-10)

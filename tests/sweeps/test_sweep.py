@@ -10,8 +10,8 @@ import pytest
 
 import tdlab as td
 from tdlab.plots import sweeps as plots
+from tdlab.sweeps.parsing import parse_values
 from tdlab.sweeps.plan import run_seed
-from tdlab.sweeps.spelling import parse_values
 
 WALK = td.tasks.random_walk_5("dependent", off_policy=True)
 

@@ -11,9 +11,9 @@ from tdlab.arrays import Floats, as_sparse
 from tdlab.checking.gaps import require_close
 from tdlab.checking.interpreter import Interpreter, Past
 from tdlab.checking.means import mean_update
-from tdlab.draws import Draws
-from tdlab.engines.gauge import Gauge
+from tdlab.engines.quadratic import QuadraticError
 from tdlab.errors import InputError
+from tdlab.indexed import IndexedBatch
 from tdlab.learners.incremental import RuleLearner
 from tdlab.learners.lanes import Lanes, Lineup, Schedule
 from tdlab.tasks import Task, methods
@@ -117,8 +117,8 @@ def _compiled_and_plain(learner: RuleLearner, task: Task, engine: str, w: Floats
     layout: Any = as_sparse if engine == "sparse" else np.asarray
     rows = Transitions(**rows.arrays() | {"features": layout(plain.x), "next_features": layout(plain.next_x)})
     if engine == "lanes":
-        lanes = Lanes(Lineup([learner]), Gauge(np.eye(len(w)), w, 0.0), Schedule(_SAMPLED_STEPS))
-        lanes.learn(Draws(rows))
+        lanes = Lanes(Lineup([learner]), QuadraticError(np.eye(len(w)), w, 0.0), Schedule(_SAMPLED_STEPS))
+        lanes.learn(IndexedBatch(rows))
         return lanes.results().weights - w, weights[:1] - w
     learner.fit(rows)
     return np.array([learner.weights, getattr(learner, "secondary_weights", start[1])]) - start, weights - start

@@ -13,7 +13,7 @@ little, and other rules, run on the dense engine's own loop.
 import functools
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -25,6 +25,7 @@ from tdlab.engines.plan import (
     ROWS_TYPE,
     SCALE,
     SETTINGS_TYPE,
+    STEPS,
     Plan,
     Row,
     Settings,
@@ -34,14 +35,25 @@ from tdlab.engines.plan import (
     write_fields,
 )
 from tdlab.engines.scalars import continuation, scalar_step
-from tdlab.engines.simd import PACK_BYTES, aligned_zeros, load, store, zeros
+from tdlab.engines.simd import aligned_zeros, load, store, zeros
+from tdlab.engines.target import BLOCK_STEPS, TARGET
 from tdlab.errors import GROWTH_LIMIT
 from tdlab.rules import Dots
 from tdlab.transitions import Transitions
 
 _FEWEST_ROWS, _FEWEST_PREDICTIONS = 24, 16
-# Six steps of four packs of predictions fill 24 of a processor's 32 vector registers.
-_STEPS, _SLAB_BYTES = 6, 4 * PACK_BYTES
+# Half of a small second-level cache. A slab of weights takes all the blocks that fit in it before the next slab starts.
+_PREPARED_BYTES, _MOST_BLOCKS = 1 << 18, 8
+
+
+class _Blocks(NamedTuple):
+    """A few blocks of steps. Each array is indexed by block and then by step."""
+
+    directions: Any
+    differences: Any
+    gram: Any
+    errors: Any
+    """It goes in as R and comes out as δ."""
 
 
 class BlockedEngine(DenseEngine):
@@ -56,7 +68,7 @@ class BlockedEngine(DenseEngine):
     def _groups(self, rows: tuple[Any, ...]) -> list[Integers]:
         """Predictions whose rows, rewards aside, and whose traces are alike."""
         varying = [array[: 1 if array.strides[0] == 0 else None].T for array in rows[1:] if array.ndim == 2]
-        traces = [self._get("trace", slice(None))] if self.plan.traced else []
+        traces = [self._get("trace", slice(None))] if self.plan.traced and self.tally[:, STEPS].any() else []
         groups = defaultdict(list)
         for k, key in enumerate(np.hstack([np.delete(self.tally, SCALE, axis=1), *varying, *traces])):
             groups[key.tobytes()].append(k)
@@ -64,20 +76,22 @@ class BlockedEngine(DenseEngine):
 
     def _learn_together(self, group: Integers, rows: tuple[Any, ...], features: Floats, next_features: Floats) -> bool:
         """If that goes out of bounds nothing is changed, and the dense loop will find the step at which it does."""
-        size, lanes, count = self.feature_count, _SLAB_BYTES // self.dtype.itemsize, len(group)
+        size, lanes, count = self.feature_count, TARGET.slab_lanes(self.dtype), len(group)
         slabs = -(-count // lanes)
         weights = aligned_zeros((slabs, size, lanes), self.dtype)
         weights[:] = np.resize(self._get("weights", group), (slabs, lanes, size)).transpose(0, 2, 1)
         trace = self._get("trace", group[:1])[0] if self.plan.traced else np.zeros(size, self.dtype)
         tally, scales = self.tally[group[0]].copy(), self.tally[group, SCALE]
-        errors = aligned_zeros((_STEPS, slabs * lanes), self.dtype)
-        work = (*aligned_zeros((2, _STEPS, size), self.dtype), np.zeros((_STEPS, _STEPS), self.dtype), errors)
+        blocks = int(np.clip(_PREPARED_BYTES // (2 * BLOCK_STEPS * trace.nbytes), 2, _MOST_BLOCKS))
+        widths = (size, size, BLOCK_STEPS, slabs * lanes)
+        work = _Blocks(*(aligned_zeros((blocks, BLOCK_STEPS, width), self.dtype) for width in widths))
         shared = tuple(array if array.ndim == 1 else array[:, group[0]] for array in rows)
         inputs = (self.settings, group, rows[0], shared, features, next_features)
-        _kernel(self.plan, self.dtype)(weights, trace, tally, scales, work, *inputs)
+        _kernel(self.plan, self.dtype, lanes)(weights, trace, tally, scales, work, *inputs)
         learnt = weights.transpose(0, 2, 1).reshape(-1, size)[:count]
         with np.errstate(over="ignore", invalid="ignore"):
-            largest = np.maximum(np.abs(errors[:, :count]).max(axis=0), np.abs(np.einsum("kd,d", learnt, features[-1])))
+            errors = work.errors[(len(features) - 1) // BLOCK_STEPS % blocks, :, :count]
+            largest = np.maximum(np.abs(errors).max(axis=0), np.abs(np.einsum("kd,d", learnt, features[-1])))
         if not (largest <= GROWTH_LIMIT * scales).all():
             return False
         self._put("weights", group, learnt)
@@ -94,17 +108,23 @@ def _six(rows: Any, first: int, zero: Any) -> Any:
 
 
 @inlined
+def _column(rows: Any, i: int) -> Any:
+    return rows[0, i], rows[1, i], rows[2, i], rows[3, i], rows[4, i], rows[5, i]
+
+
+@inlined
 def _plus_three(sums: Any, factors: Any, pack: Any) -> Any:
     return sums[0] + factors[0] * pack, sums[1] + factors[1] * pack, sums[2] + factors[2] * pack
 
 
 @inlined
-def _take_block(weights: Any, work: Any, first: int, zero: Any) -> None:
-    """Six steps for one slab of predictions. `errors` goes in as R and comes out as δ."""
-    directions, changes, gram, errors = work
+def _take_block(weights: Any, work: _Blocks, block: int, first: int, zero: Any) -> None:
+    """Six steps for one slab of predictions."""
+    directions, changes = work.directions[block], work.differences[block]
+    gram, errors = work.gram[block], work.errors[block]
     sums = _six(errors, first, zero)
     for i in range(len(weights)):
-        w, by = load(weights, (i, 0), zero), changes[:, i]
+        w, by = load(weights, (i, 0), zero), _column(changes, i)
         sums = _plus_three(sums[:3], by[:3], w) + _plus_three(sums[3:], by[3:], w)
     for t, error in enumerate(sums):
         for earlier in range(t):
@@ -112,21 +132,21 @@ def _take_block(weights: Any, work: Any, first: int, zero: Any) -> None:
         store(errors, (t, first), error)
     delta = _six(errors, first, zero)
     for i in range(len(weights)):
-        w, by = load(weights, (i, 0), zero), directions[:, i]
+        w, by = load(weights, (i, 0), zero), _column(directions, i)
         w = w + by[0] * delta[0] + by[1] * delta[1] + by[2] * delta[2]
         store(weights, (i, 0), w + by[3] * delta[3] + by[4] * delta[4] + by[5] * delta[5])
 
 
 @functools.cache
-def _kernel(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., None]:
-    advance, real, lanes = scalar_step(plan), dtype.type, _SLAB_BYTES // dtype.itemsize
+def _kernel(plan: Plan, dtype: np.dtype[Any], lanes: int) -> Callable[..., None]:
+    advance, real = scalar_step(plan), dtype.type
 
     @inlined
     def prepare(
-        work: Any, t: int, trace: Any, tally: Tally, settings: Settings, row: Row, x: Any, next_x: Any
+        work: _Blocks, block: int, t: int, trace: Any, tally: Tally, settings: Settings, row: Row, x: Any, next_x: Any
     ) -> Tally:
         """Fill in step t's Δ, its D, which is the rule's move when δ is 1, and Δ's products with earlier Ds."""
-        direction, difference, gram = work[0][t], work[1][t], work[2]
+        direction, difference, gram = work.directions[block, t], work.differences[block, t], work.gram[block]
         discount, x_x, change_change = real(continuation(row)), real(0), real(0)
         for i in range(len(x)):
             difference[i] = entry = discount * next_x[i] - x[i]
@@ -141,7 +161,7 @@ def _kernel(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., None]:
         for earlier in range(t):
             product = real(0)
             for i in range(len(x)):
-                product += difference[i] * work[0][earlier, i]
+                product += difference[i] * work.directions[block, earlier, i]
             gram[t, earlier] = product
         return tally
 
@@ -150,7 +170,7 @@ def _kernel(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., None]:
         trace: Any,
         saved: Any,
         scales: Any,
-        work: Any,
+        work: _Blocks,
         settings: Settings,
         group: Any,
         rewards: Any,
@@ -158,23 +178,29 @@ def _kernel(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., None]:
         features: Any,
         next_features: Any,
     ) -> None:
-        tally, errors = read_tally(saved), work[3]
-        for start in range(0, len(features), _STEPS):
-            errors[:, len(group) :] = 0
-            for t in range(_STEPS):
-                at = start + t
+        assert weights.shape[2] == lanes  # This lets the compiler work out addresses.
+        tally, most_rows = read_tally(saved), len(work.gram) * BLOCK_STEPS
+        for start in range(0, len(features), most_rows):
+            blocks = -(-min(most_rows, len(features) - start) // BLOCK_STEPS)
+            for step in range(blocks * BLOCK_STEPS):
+                at, (block, t) = start + step, divmod(step, BLOCK_STEPS)
+                errors = work.errors[block, t]
+                errors[len(group) :] = 0
                 if at >= len(features):
-                    work[0][t], work[1][t], work[2][t], errors[t] = 0, 0, 0, 0
+                    work.directions[block, t], work.differences[block, t], work.gram[block, t], errors[:] = 0, 0, 0, 0
                     continue
-                tally = prepare(work, t, trace, tally, settings, read_row(rows, at), features[at], next_features[at])
+                row = read_row(rows, at)
+                tally = prepare(work, block, t, trace, tally, settings, row, features[at], next_features[at])
                 for k in range(len(group)):
-                    errors[t, k] = reward = rewards[at, group[k]]
-                    scales[k] = max(scales[k], abs(reward))
+                    errors[k] = rewards[at, group[k]]
+                for k in range(len(group)):
+                    scales[k] = max(scales[k], abs(errors[k]))
             for slab in range(len(weights)):
-                _take_block(weights[slab], work, slab * lanes, zeros(weights, lanes))
+                for block in range(blocks):
+                    _take_block(weights[slab], work, block, slab * lanes, zeros(weights, lanes))
         write_fields(saved, tally)
 
     number, vector, matrix = numba.from_dtype(dtype), numba.float64[::1], read_only(dtype, 2, "C")
-    state = (number[:, :, ::1], number[::1], vector, vector, numba.types.UniTuple(number[:, ::1], 4))
+    state = (number[:, :, ::1], number[::1], vector, vector, numba.types.NamedUniTuple(number[:, :, ::1], 4, _Blocks))
     inputs = (SETTINGS_TYPE, read_only(np.uintp, 1, "C"), read_only(np.float64, 2), ROWS_TYPE, matrix, matrix)
-    return variant(learn, (*state, *inputs), plan.identity)
+    return variant(learn, (*state, *inputs), plan.identity and f"{plan.identity} {lanes}")

@@ -28,12 +28,14 @@ from tdlab.engines.plan import (
     write_fields,
 )
 from tdlab.engines.scalars import continuation, is_sound, plus, scalar_step
-from tdlab.engines.simd import PACK_BYTES, aligned_zeros, load_first, prefetch, total, zeros
-from tdlab.engines.vectors import accumulate, pack_steps
+from tdlab.engines.simd import aligned_zeros, load_first, prefetch, total, zeros
+from tdlab.engines.target import TARGET
+from tdlab.engines.vectors import accumulate, table_access, vector_step
 from tdlab.rules import Dots
 from tdlab.transitions import Transitions
 
-_PREFETCH_BYTES = 8192
+# On a Zen 5, 2 KB ahead was a quarter slower than 8 KB, and 16 KB a little quicker. More gained nothing.
+_PREFETCH_BYTES = 16384
 _CACHED_BYTES = 1 << 18
 # Python hears Ctrl-C only between calls of a kernel.
 _NUMBERS_PER_CALL = 1 << 27
@@ -44,11 +46,13 @@ class DenseEngine(Engine):
 
     def __init__(self, plan: Plan, settings: Settings, vectors: Mapping[str, Floats]) -> None:
         super().__init__(plan, settings, vectors)
-        self.dtype, count = vectors["weights"].dtype, len(self.tally)
-        lanes = PACK_BYTES // self.dtype.itemsize
-        self._table = aligned_zeros((count, -(-self.feature_count // lanes), len(plan.vectors), lanes), self.dtype)
-        for name, values in vectors.items():
-            self._put(name, slice(None), values.reshape(-1, count).T)
+        self.dtype = vectors["weights"].dtype
+        self._lay_out({name: values.reshape(-1, len(self.tally)).T for name, values in vectors.items()})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy has lost its alignment, and a pickle may come from a processor with other packs."""
+        vars(self).update(state)
+        self._lay_out({name: self._get(name, slice(None)) for name in self.plan.vectors})
 
     def learn(self, data: Transitions, rows: tuple[Any, ...]) -> bool:
         return self._learn_each(np.arange(len(self.tally)), rows, *self._features(data))
@@ -59,14 +63,22 @@ class DenseEngine(Engine):
     def single_step(self, step_size: float, secondary_step_size: float) -> Callable[..., int]:
         """A compiled function of (x, reward, x', discount, ratio, terminated, truncated, interest)."""
         settings = np.array([*self.settings, step_size, secondary_step_size])
-        return functools.partial(_step_kernel(self.plan, self.dtype), self._table[0], self.tally[0], settings)
+        kernel = _step_kernel(self.plan, self.dtype, self._table.shape[-1])
+        return functools.partial(kernel, self._table[0], self.tally[0], settings)
+
+    def _lay_out(self, vectors: Mapping[str, Floats]) -> None:
+        lanes = TARGET.row_lanes(self.dtype, self.feature_count, len(self.plan.vectors))
+        shape = (len(self.tally), -(-self.feature_count // lanes), len(self.plan.vectors), lanes)
+        self._table = aligned_zeros(shape, self.dtype)
+        for name, values in vectors.items():
+            self._put(name, slice(None), values)
 
     def _features(self, data: Transitions) -> list[Floats]:
         return [np.ascontiguousarray(as_dense(x), self.dtype) for x in (data.features, data.next_features)]
 
     def _learn_each(self, chosen: Integers, rows: tuple[Any, ...], features: Floats, next_features: Floats) -> bool:
         """Several predictions take turns at each run of rows, while it is in the cache."""
-        learn, shape = _kernel(self.plan, self.dtype), (len(features), len(self.tally))
+        learn, shape = _kernel(self.plan, self.dtype, self._table.shape[-1]), (len(features), len(self.tally))
         columns = tuple(np.broadcast_to(array.reshape(len(array), -1), shape) for array in rows)
         run = len(features) if len(chosen) == 1 else max(16, _CACHED_BYTES // features[0].nbytes)
         size = run * max(1, _NUMBERS_PER_CALL // (run * len(chosen) * self.feature_count))
@@ -82,34 +94,34 @@ class DenseEngine(Engine):
         return packs.reshape(len(packs), -1)[:, : self.feature_count]
 
     def _put(self, name: str, chosen: Integers | slice, values: Floats) -> None:
-        _, packs, _, lanes = self._table.shape
-        padded = np.zeros((len(values), packs * lanes), self.dtype)
-        padded[:, : self.feature_count] = values
-        self._table[chosen, :, self.plan.vectors.index(name)] = padded.reshape(-1, packs, lanes)
+        packs, lanes = self._table[:, :, self.plan.vectors.index(name)], self._table.shape[-1]
+        whole, rest = divmod(self.feature_count, lanes)
+        packs[chosen, :whole] = values[:, : whole * lanes].reshape(len(values), whole, lanes)
+        packs[chosen, -1, :rest] = values[:, whole * lanes :]
 
 
 @inlined
-def _pair(arrays: Any, at: tuple[int, int], zero: Any, count: int) -> Any:
-    return load_first(arrays[0], at, zero, count), load_first(arrays[1], at, zero, count)
+def _packs_of(arrays: Any, t: int, start: int, zero: Any, count: int) -> Any:
+    """Of row t's x and x'."""
+    return load_first(arrays[0], (t, start), zero, count), load_first(arrays[1], (t, start), zero, count)
 
 
-def _row_loop(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., bool]:
-    advance, (read, apply) = scalar_step(plan), pack_steps(plan, plus)
-    secondary, traced = plan.rule.secondary, plan.traced
-    lanes, ahead = PACK_BYTES // dtype.itemsize, _PREFETCH_BYTES // dtype.itemsize
+def _row_loop(plan: Plan, dtype: np.dtype[Any], lanes: int) -> Callable[..., bool]:
+    advance, stepped, (read, write) = scalar_step(plan), vector_step(plan, plus), table_access(plan)
+    secondary, traced, vector_count = plan.rule.secondary, plan.traced, len(plan.vectors)
+    ahead = _PREFETCH_BYTES // dtype.itemsize
 
     @inlined
     def sweep_pack(
         sums: Dots, table: Any, pack: int, count: int, arrays: Any, done: Any, t: int, discount: float
     ) -> Dots:
         start, zero = pack * lanes, zeros(table, lanes)
-        if done is None:
-            vectors = read(table, pack, zero)
-        else:
-            vectors = apply(table, pack, zero, done[1], *_pair(arrays, (done[0], start), zero, count))
+        vectors = read(table, pack, zero)
+        if done is not None:
+            vectors = write(table, pack, stepped(vectors, done[1], *_packs_of(arrays, done[0], start, zero, count)))
         prefetch(arrays[0], (t, start + ahead))
         prefetch(arrays[1], (t, start + ahead))
-        x, next_x = _pair(arrays, (t, start), zero, count)
+        x, next_x = _packs_of(arrays, t, start, zero, count)
         return accumulate(sums, vectors, x, discount * next_x - x)
 
     @inlined
@@ -129,6 +141,7 @@ def _row_loop(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., bool]:
 
     @inlined
     def learn_rows(table: Any, saved: Any, settings: Settings, rows: Any, arrays: Any, first: int, last: int) -> bool:
+        assert table.shape[1:] == (vector_count, lanes)  # This lets the compiler work out addresses.
         tally = read_tally(saved)
         dot = sweep(table, arrays, rows, None, first)
         for t in range(first, last + 1):
@@ -143,8 +156,8 @@ def _row_loop(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., bool]:
 
 
 @functools.cache
-def _kernel(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., bool]:
-    learn_rows = _row_loop(plan, dtype)
+def _kernel(plan: Plan, dtype: np.dtype[Any], lanes: int) -> Callable[..., bool]:
+    learn_rows = _row_loop(plan, dtype, lanes)
 
     def learn(
         tables: Any,
@@ -167,12 +180,12 @@ def _kernel(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., bool]:
 
     state, matrix = (numba.from_dtype(dtype)[:, :, :, ::1], numba.float64[:, ::1]), read_only(dtype, 2, "C")
     signature = (*state, SETTINGS_TYPE, read_only(np.intp), numba.intp, COLUMNS_TYPE, matrix, matrix)
-    return variant(learn, signature, plan.identity)
+    return variant(learn, signature, plan.identity and f"{plan.identity} {lanes}")
 
 
 @functools.cache
-def _step_kernel(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., int]:
-    learn_rows = _row_loop(plan, dtype)
+def _step_kernel(plan: Plan, dtype: np.dtype[Any], lanes: int) -> Callable[..., int]:
+    learn_rows = _row_loop(plan, dtype, lanes)
 
     def step(
         table: Any,
@@ -200,4 +213,5 @@ def _step_kernel(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., int]:
 
     real, vector = numba.float64, read_only(dtype, 1, "C")
     state = (numba.from_dtype(dtype)[:, :, ::1], real[::1], real[::1])
-    return variant(step, (*state, vector, real, vector, real, real, real, real, real), plan.identity, atomic=True)
+    signature = (*state, vector, real, vector, real, real, real, real, real)
+    return variant(step, signature, plan.identity and f"{plan.identity} {lanes}", atomic=True)

@@ -1,41 +1,51 @@
 """The lanes engine: many learners on one stream, vectorised across learners, with their errors measured as they go.
 
 A step has two stages. The rule runs in a plain loop over a pack of lanes, which the compiler vectorises; then one
-pass over the features applies every lane's change and takes its next dot products. The stages meet in a table of
-cells, which with the vectors stays in the first-level cache. A few packs take turns, so that the processor has work
+pass over the features applies every lane's change and takes its next dot products. The stages meet in a record for
+each pack, which with the vectors stays in the first-level cache. A few packs take turns, so that the processor has work
 while one waits for its rule. No lane reads another, so one that diverges harms none.
 """
 
 import functools
-import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numba
 import numpy as np
 
 from tdlab.arrays import Flags, Floats, Integers
 from tdlab.compiling import inlined, read_only, variant
-from tdlab.draws import Draws
 from tdlab.engines import simd
-from tdlab.engines.gauge import Gauge, plus_axis, unturned_squares
 from tdlab.engines.packing import PACK, Packing
 from tdlab.engines.plan import ROWS_TYPE, SCALE, Change, Plan, Row, Settings, Tally, read_row, rows_of
+from tdlab.engines.quadratic import QuadraticError, plus_axis, unrotated_squares
 from tdlab.engines.scalars import is_sound, scalar_step
-from tdlab.engines.simd import aligned_zeros, is_absent, load, square_root, store, zeros
-from tdlab.engines.vectors import accumulate, pack_steps
+from tdlab.engines.simd import aligned_zeros, column, is_absent, load, put_column, square_root, store, zeros
+from tdlab.engines.vectors import accumulate, table_access, vector_step
+from tdlab.indexed import IndexedBatch
 from tdlab.rules import Dots, Move
 
-LANES = 2 * PACK
-"""The fewest learners that keep the processor busy."""
+LANES = 32
+"""The fewest learners that keep any processor busy. Checkpoints depend on it, so it is the same on every target."""
+# Enough to hide the latency of a rule, and few enough for the first-level cache.
 _PACKS_AT_ONCE = 4
 _STEPS_BETWEEN_LOOKS = 1024
-# Cells have a row for each field of these, and then for the squared error and for a count of failed checks.
-_FIELDS = ((*Settings._fields, "α", "β"), Tally._fields, Dots._fields, Change._fields[:4], Move._fields, Move._fields)
-_TALLY, _DOTS, _CHANGE, _W_MOVE, _H_MOVE, _SQUARES = itertools.accumulate(map(len, _FIELDS))
-_DIVERGED, _CELLS = _SQUARES + 1, _SQUARES + 2
-_W_X, _W_CHANGE, _H_X, _H_Z, _H_Y, _Z_X, _Z_Z, _X_X, _CHANGE_CHANGE, _X_CHANGE = range(_DOTS, _CHANGE)
-_H_SHRINK = _CHANGE + Change._fields.index("h_shrink")
+_ROWS_BY_FIELD = {
+    "settings": len(Settings._fields),
+    "step_sizes": 2,
+    "state": len(Tally._fields),
+    "dots": len(Dots._fields),
+    "traces": 3,
+    "h_shrink": 1,
+    "w_move": len(Move._fields),
+    "h_move": len(Move._fields),
+    "squared_error": 1,
+    "failed_checks": 1,
+}
+_CELLS = np.dtype([(name, np.float64, (rows, PACK)) for name, rows in _ROWS_BY_FIELD.items()])
+"""The scalars of a pack. Each field has a column for each lane. `traces` holds z's decay and gain, and y's decay."""
+_DOT = Dots(*range(len(Dots._fields)))
+"""Each product's row in `dots`."""
 
 
 class Timing(NamedTuple):
@@ -54,39 +64,42 @@ class LanesEngine:
         points: The number of bins in which measurements are summed.
     """
 
-    def __init__(self, packing: Packing, weights: Floats, gauge: Gauge, timing: Timing, points: int) -> None:
-        self._packing, self._gauge, self._timing, self.measured = packing, gauge, timing, 0
+    def __init__(
+        self, packing: Packing, weights: Floats, quadratic: QuadraticError, timing: Timing, points: int
+    ) -> None:
+        self._packing, self._quadratic, self._timing, self.measured = packing, quadratic, timing, 0
         packs = len(packing.learner_in)
-        self._cells = aligned_zeros((packs, _CELLS, PACK), np.float64)
-        self._cells[:, :_TALLY] = packing.settings
-        self._cells[:, Settings._fields.index("feature_count")] = gauge.size
-        self._tables = aligned_zeros((packs, gauge.size, len(packing.plan.vectors), PACK), np.float64)
+        self._cells = cast(Any, aligned_zeros((packs,), _CELLS))
+        self._cells["settings"], self._cells["step_sizes"] = np.split(packing.settings, [len(Settings._fields)], axis=1)
+        self._cells["settings"][:, Settings._fields.index("feature_count")] = quadratic.size
+        self._tables = aligned_zeros((packs, quadratic.size, len(packing.plan.vectors), PACK), np.float64)
         if weights.any():
-            self._tables[:, :, 0] = gauge.turn(weights)[packing.learner_in].mT
+            self._tables[:, :, 0] = quadratic.rotate(weights)[packing.learner_in].mT
         self._sums = aligned_zeros((packs, points, PACK), np.float64)
 
-    def learn(self, draws: Draws, vectors: Floats, times: Integers) -> None:
-        """`vectors` are the gauge's. `times` is how many rows of the stream precede the one at which each is learnt."""
-        stock, order = draws.stock, np.arange(draws.length) if draws.order is None else draws.order
-        rows = rows_of(stock, stock.rewards, stock.rewards)  # Each lane has step sizes of its own, in place of these.
+    def learn(self, draws: IndexedBatch, vectors: Floats, times: Integers) -> None:
+        """`vectors` come from `quadratic`. `times` is how many rows of the stream precede each one's update."""
+        table, order = draws.table, np.arange(draws.length) if draws.order is None else draws.order
+        rows = rows_of(table, table.rewards, table.rewards)  # Each lane has step sizes of its own, in place of these.
         stream = (times, order.view(np.uint64), draws.cut_off, rows, vectors)
-        errors = (self._sums, self._gauge.form, self._gauge.floor, (*self._timing, self.measured))
-        _kernel(self._packing.plan, self._packing.shared, self._gauge.turned)(
+        errors = (self._sums, self._quadratic.form, self._quadratic.floor, (*self._timing, self.measured))
+        _kernel(self._packing.plan, self._packing.shared, self._quadratic.rotated)(
             self._tables, self._cells, *errors, stream
         )
         first, period, measurements = self._timing
         self.measured = min((int(times[-1]) - first) // period + 1, measurements)
 
     def raise_scale(self, scales: Floats) -> None:
-        self._cells[:, _TALLY + SCALE] = self._cells[:, _TALLY + SCALE].clip(scales[self._packing.learner_in])
+        own = self._cells["state"][:, SCALE]
+        np.maximum(own, scales[self._packing.learner_in], out=own)
 
     @property
     def weights(self) -> Floats:
-        return self._gauge.turn_back(self._by_learner(self._tables[:, :, 0]))
+        return self._quadratic.rotate_back(self._by_learner(self._tables[:, :, 0]))
 
     @property
     def diverged(self) -> Flags:
-        return self._cells[:, _DIVERGED].ravel()[self._packing.lane_of] > 0
+        return self._by_learner(self._cells["failed_checks"])[:, 0] > 0
 
     @property
     def error_sums(self) -> Floats:
@@ -97,37 +110,13 @@ class LanesEngine:
 
 
 @inlined
-def _three(cells: Any, row: int, lane: int) -> Any:
-    return cells[row, lane], cells[row + 1, lane], cells[row + 2, lane]
+def _pack_of(field: Any, row: int, zero: Any, like: float) -> Any:
+    return zero if is_absent(like) else load(field, (row, 0), zero)
 
 
 @inlined
-def _six(cells: Any, row: int, lane: int) -> Any:
-    return _three(cells, row, lane) + _three(cells, row + 3, lane)
-
-
-@inlined
-def _pack_of(cells: Any, row: int, zero: Any, like: float) -> Any:
-    return zero if is_absent(like) else load(cells, (row, 0), zero)
-
-
-@inlined
-def _three_packs(cells: Any, row: int, zero: Any, like: Any) -> Any:
-    first, second = _pack_of(cells, row, zero, like[0]), _pack_of(cells, row + 1, zero, like[1])
-    return first, second, _pack_of(cells, row + 2, zero, like[2])
-
-
-@inlined
-def _put(cells: Any, row: int, lane: int, value: float) -> None:
-    if not is_absent(value):
-        cells[row, lane] = value
-
-
-@inlined
-def _put_three(cells: Any, row: int, lane: int, values: Any) -> None:
-    _put(cells, row, lane, values[0])
-    _put(cells, row + 1, lane, values[1])
-    _put(cells, row + 2, lane, values[2])
+def _three_packs(field: Any, zero: Any, like: Any) -> Any:
+    return _pack_of(field, 0, zero, like[0]), _pack_of(field, 1, zero, like[1]), _pack_of(field, 2, zero, like[2])
 
 
 @inlined
@@ -137,14 +126,13 @@ def _plus(total: Any, coefficient: Any, value: Any) -> Any:
 
 @inlined
 def _read(cells: Any, lane: int) -> tuple[Dots, Tally]:
-    dot = Dots(*_six(cells, _DOTS, lane), *_six(cells, _DOTS + 6, lane)[:4])
-    return dot, Tally(*_six(cells, _TALLY, lane), *_six(cells, _TALLY + 6, lane)[:2])
+    return Dots(*column(cells.dots, lane)), Tally(*column(cells.state, lane))
 
 
 @inlined
 def _check(cells: Any, lane: int) -> None:
     dot, tally = _read(cells, lane)
-    cells[_DIVERGED, lane] += 0.0 if is_sound(dot, tally) else 1.0
+    cells.failed_checks[0, lane] += 0.0 if is_sound(dot, tally) else 1.0
 
 
 @inlined
@@ -154,41 +142,39 @@ def _check_all(cells: Any, packs: range) -> bool:
     for pack in packs:
         for lane in range(PACK):
             _check(cells[pack], lane)
-            lost &= cells[pack, _DIVERGED, lane] > 0
+            lost &= cells[pack].failed_checks[0, lane] > 0
     return lost
 
 
 @functools.cache
-def _kernel(plan: Plan, shared: bool, turned: bool) -> Callable[..., None]:
-    advance, (read, apply) = scalar_step(plan), pack_steps(plan, _plus, shared)
-    secondary, traced, needs_norms, automatic = plan.rule.secondary, plan.traced, plan.needs_norms, plan.automatic
+def _kernel(plan: Plan, shared: bool, rotated: bool) -> Callable[..., None]:
+    advance, (read, write) = scalar_step(plan), table_access(plan, shared)
+    stepped = vector_step(plan, _plus)
+    secondary, traced, needs_norms = plan.rule.secondary, plan.traced, plan.needs_norms
     hybrid, vector_count = plan.hybrid, len(plan.vectors)
 
     @inlined
     def advance_lane(cells: Any, lane: int, row: Row) -> tuple[Change, Tally]:
-        settings = _six(cells, 0, lane)
-        return advance(Row(*row[:7], *settings[4:]), *_read(cells, lane), Settings(*settings[:4]))
+        own_row = Row(*row[:-2], *column(cells.step_sizes, lane))
+        return advance(own_row, *_read(cells, lane), Settings(*column(cells.settings, lane)))
 
     @inlined
     def run_rule(cells: Any, row: Row) -> Change:
         """The change, with a pack for each coefficient."""
         # This shows the compiler which coefficients the rule never sets, and how a shared trace moves.
-        like, zero = advance_lane(cells, 0, row)[0], zeros(cells, PACK)
+        like, zero = advance_lane(cells, 0, row)[0], zeros(cells.dots, PACK)
         for lane in range(PACK):
             _check(cells, lane)
             change, tally = advance_lane(cells, lane, row)
-            _put_three(cells, _TALLY + 1, lane, tally[1:4])
-            if automatic:
-                cells[_TALLY, lane], cells[_TALLY + 7, lane] = tally.steps, tally.x_x_sum
-                _put_three(cells, _TALLY + 4, lane, tally[4:7])
+            put_column(cells.state, lane, tally)
             if traced and not shared:
-                _put_three(cells, _CHANGE, lane, (change.z_decay, change.z_gain, change.y_decay if hybrid else 0.0))
-            _put(cells, _H_SHRINK, lane, change.h_shrink)
-            _put_three(cells, _W_MOVE, lane, change.w)
-            _put_three(cells, _H_MOVE, lane, change.h)
-        w, h = _three_packs(cells, _W_MOVE, zero, like.w), _three_packs(cells, _H_MOVE, zero, like.h)
-        shrink = _pack_of(cells, _H_SHRINK, zero, like.h_shrink)
-        traces = like[:3] if shared else _three_packs(cells, _CHANGE, zero, like[:3])
+                put_column(cells.traces, lane, (change.z_decay, change.z_gain, change.y_decay if hybrid else 0.0))
+            put_column(cells.h_shrink, lane, (change.h_shrink,))
+            put_column(cells.w_move, lane, change.w)
+            put_column(cells.h_move, lane, change.h)
+        w, h = _three_packs(cells.w_move, zero, like.w), _three_packs(cells.h_move, zero, like.h)
+        shrink = _pack_of(cells.h_shrink, 0, zero, like.h_shrink)
+        traces = like[:3] if shared else _three_packs(cells.traces, zero, like[:3])
         return Change(*traces, shrink, 0.0, Move(*w), Move(*h))
 
     @inlined
@@ -197,41 +183,38 @@ def _kernel(plan: Plan, shared: bool, turned: bool) -> Callable[..., None]:
         zero = zeros(table, PACK)
         sums, squares = Dots(zero, zero, zero, zero, zero, zero, zero, 0.0, 0.0, 0.0), zero
         for i in range(len(table)):
-            if done is None:
-                vectors = read(table, i, zero)
-            else:
+            vectors = read(table, i, zero)
+            if done is not None:
                 change, behind = done
-                vectors = apply(table, i, zero, change, behind[0, i], behind[1, i])
+                vectors = write(table, i, stepped(vectors, change, behind[0, i], behind[1, i]))
             sums = accumulate(sums, vectors, ahead[0, i], ahead[2, i])
-            if turned:
-                squares = plus_axis(squares, form, i, vectors[0])
-        store(cells, (_SQUARES, 0), squares)
-        store(cells, (_W_X, 0), sums.w_x)
-        store(cells, (_W_CHANGE, 0), sums.w_change)
+            if rotated:
+                squares = plus_axis(squares, form, i, vectors.w)
+        store(cells.squared_error, (0, 0), squares)
+        store(cells.dots, (_DOT.w_x, 0), sums.w_x)
+        store(cells.dots, (_DOT.w_change, 0), sums.w_change)
         if secondary:
-            store(cells, (_H_X, 0), sums.h_x)
+            store(cells.dots, (_DOT.h_x, 0), sums.h_x)
         if secondary and traced:
-            store(cells, (_H_Z, 0), sums.h_z)
+            store(cells.dots, (_DOT.h_z, 0), sums.h_z)
         if hybrid:
-            store(cells, (_H_Y, 0), sums.h_y)
+            store(cells.dots, (_DOT.h_y, 0), sums.h_y)
         if needs_norms and traced:
-            store(cells, (_Z_X, 0), sums.z_x)
-            store(cells, (_Z_Z, 0), sums.z_z)
+            store(cells.dots, (_DOT.z_x, 0), sums.z_x)
+            store(cells.dots, (_DOT.z_z, 0), sums.z_z)
         if needs_norms:
-            store(cells, (_X_X, 0), zero + sums.x_x)
-            store(cells, (_CHANGE_CHANGE, 0), zero + sums.change_change)
-            store(cells, (_X_CHANGE, 0), zero + sums.x_change)
+            store(cells.dots, (_DOT.x_x, 0), zero + sums.x_x)
+            store(cells.dots, (_DOT.change_change, 0), zero + sums.change_change)
+            store(cells.dots, (_DOT.x_change, 0), zero + sums.x_change)
 
     @inlined
     def add_error(table: Any, cells: Any, form: Any, floor: float, sums: Any) -> None:
         zero = zeros(table, PACK)
-        squares = load(cells, (_SQUARES, 0), zero) if turned else unturned_squares(table, form, zero)
+        squares = load(cells.squared_error, (0, 0), zero) if rotated else unrotated_squares(table, form, zero)
         store(sums, (0,), load(sums, (0,), zero) + square_root(squares + floor))
 
     def learn(tables: Any, cells: Any, sums: Any, form: Any, floor: float, timing: Any, stream: Any) -> None:
-        # These let the compiler work out addresses, and show it that rows of cells don't overlap.
-        assert tables.shape[2:] == (vector_count, PACK)
-        assert cells.shape[1:] == (_CELLS, PACK)
+        assert tables.shape[2:] == (vector_count, PACK)  # This lets the compiler work out addresses.
         times, order, cut_off, rows, vectors = stream
         last = len(order) - 1
         for at in range(0, len(tables), _PACKS_AT_ONCE):
@@ -257,5 +240,6 @@ def _kernel(plan: Plan, shared: bool, turned: bool) -> Callable[..., None]:
 
     real, flag, matrix, joined = numba.float64, numba.boolean, read_only(np.float64, 2, "C"), numba.types.Tuple
     stream = (read_only(np.int64, 1, "C"), read_only(np.uint64, 1, "C"), flag, ROWS_TYPE, read_only(np.float64, 3, "C"))
-    state, errors = (real[:, :, :, ::1], real[:, :, ::1]), (real[:, :, ::1], matrix, real, joined([numba.int64] * 4))
-    return variant(learn, (*state, *errors, joined(stream)), plan.identity and f"{plan.identity} {shared} {turned}")
+    state = (real[:, :, :, ::1], numba.from_dtype(_CELLS)[::1])
+    errors = (real[:, :, ::1], matrix, real, joined([numba.int64] * 4))
+    return variant(learn, (*state, *errors, joined(stream)), plan.identity and f"{plan.identity} {shared} {rotated}")

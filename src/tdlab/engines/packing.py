@@ -4,8 +4,9 @@ import numpy as np
 
 from tdlab.arrays import Floats, Integers
 from tdlab.engines.plan import Plan, Settings
+from tdlab.engines.target import TARGET
 
-PACK = 16
+PACK = TARGET.sweep_lanes
 # A shared trace saves about an eighth of the work, so it isn't worth more idle lanes than this.
 _MOST_EXTRA_LANES = 0.1
 

@@ -1,7 +1,8 @@
 """Packs: a few floats that compiled code adds and multiplies as one number.
 
 Left to itself the compiler guards each short loop with overlap checks and ends it one element at a time,
-which costs more than the arithmetic below a hundred features. LLVM splits a pack to fit any processor.
+which costs more than the arithmetic below a hundred features. LLVM splits a pack to fit any processor,
+and `target` gives the widths at which the pieces stay in registers.
 """
 
 import math
@@ -15,8 +16,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from tdlab.arrays import Floats
+from tdlab.engines.target import CACHE_LINE_BYTES
 
-PACK_BYTES = 64
 _FLAGS = ("reassoc", "contract")
 _INT32 = ir.IntType(32)
 
@@ -24,8 +25,8 @@ _INT32 = ir.IntType(32)
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Floats:
     """Zeros that start on a cache line, so that no pack straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + PACK_BYTES, np.uint8)
-    start = -memory.ctypes.data % PACK_BYTES
+    memory = np.zeros(size + CACHE_LINE_BYTES, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE_BYTES
     return np.frombuffer(memory, dtype, size // np.dtype(dtype).itemsize, start).reshape(shape)
 
 
@@ -63,6 +64,16 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     parts = zip(cgutils.unpack_tuple(builder, arguments[1]), index_type, strict=True)
     index = [context.cast(builder, part, kind, types.intp) for part, kind in parts]
     return cgutils.get_item_pointer(context, builder, array_type, array, index)
+
+
+def _down_column(context: Any, builder: Any, kind: Any, field: Any, lane: Any) -> list[Any]:
+    top, (rows, lanes) = builder.gep(context.make_array(kind)(context, builder, field).data, [lane]), kind.shape
+    return [builder.gep(top, [lane.type(row * lanes)]) for row in range(rows)]
+
+
+def _is_constant_zero(builder: Any, value: Any) -> Any:
+    known = _call(builder, "llvm.is.constant.f64", ir.IntType(1), value)
+    return builder.and_(known, builder.fcmp_ordered("==", value, value.type(0.0)))
 
 
 @intrinsic(prefer_literal=True)
@@ -150,12 +161,31 @@ def is_absent(_: Any, coefficient: Any) -> Any:
 
     LLVM never copies this test into the arms of a branch, so a zero on just one arm doesn't count.
     """
+    return types.boolean(types.float64), lambda _, builder, __, arguments: _is_constant_zero(builder, *arguments)
+
+
+@intrinsic
+def column(_: Any, field: Any, lane: Any) -> Any:
+    """`field[:, lane]` as a tuple. The field is part of a record, so its shape is a constant."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        known = _call(builder, "llvm.is.constant.f64", ir.IntType(1), arguments[0])
-        return builder.and_(known, builder.fcmp_ordered("==", arguments[0], ir.DoubleType()(0.0)))
+        values = [builder.load(address) for address in _down_column(context, builder, field, *arguments)]
+        return context.make_tuple(builder, signature.return_type, values)
 
-    return types.boolean(types.float64), generate
+    return types.UniTuple(field.dtype, field.shape[0])(field, types.intp), generate
+
+
+@intrinsic
+def put_column(_: Any, field: Any, lane: Any, values: Any) -> Any:
+    """Write a tuple of floats to `field[:, lane]`, but for those that are absent."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        addresses = _down_column(context, builder, field, *arguments[:2])
+        for address, value in zip(addresses, cgutils.unpack_tuple(builder, arguments[2]), strict=True):
+            with builder.if_then(builder.not_(_is_constant_zero(builder, value))):
+                builder.store(value, address)
+
+    return types.none(field, types.intp, values), generate
 
 
 @intrinsic

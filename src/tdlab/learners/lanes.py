@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tdlab.arrays import Flags, Floats, Integers
-from tdlab.draws import Draws
-from tdlab.engines.gauge import Gauge
 from tdlab.engines.lanes import LanesEngine, Timing
 from tdlab.engines.packing import Packing
+from tdlab.engines.quadratic import QuadraticError
 from tdlab.errors import DivergenceError, InputError
+from tdlab.indexed import IndexedBatch
 from tdlab.learners.incremental import RuleLearner, largest_feature
 from tdlab.learners.lookahead import Lookahead
 from tdlab.transitions import Transitions
@@ -130,19 +130,21 @@ class Lanes:
         start: The weights of learners that have no `initial_weights`; zero by default.
     """
 
-    def __init__(self, lineup: Lineup, gauge: Gauge, schedule: Schedule, start: Floats | None = None) -> None:
-        self._starts = lineup.starts(np.zeros(gauge.size) if start is None else start)
-        self._gauge, self._schedule, self._rows = gauge.suited_to(schedule.every, self._starts), schedule, 0
+    def __init__(
+        self, lineup: Lineup, quadratic: QuadraticError, schedule: Schedule, start: Floats | None = None
+    ) -> None:
+        self._starts = lineup.starts(np.zeros(quadratic.size) if start is None else start)
+        self._quadratic, self._schedule, self._rows = quadratic.suited_to(schedule.every, self._starts), schedule, 0
         self._unmeasured = bool(self._starts.any())
         self._runs = [(group, _Run(self._engine(group), group.first.lookahead())) for group in lineup.groups]
 
-    def learn(self, draws: Draws) -> None:
+    def learn(self, draws: IndexedBatch) -> None:
         """Take the next rows of the stream, whose features must be finite."""
-        vectors, copied = self._gauge.vectors(draws), functools.cache(draws.transitions)
+        vectors, copied = self._quadratic.vectors(draws), functools.cache(draws.transitions)
         largest = largest_feature(draws.distinct()) if self._unmeasured else 0.0
         self._unmeasured &= not largest
         for group, run in self._runs:
-            group.first.check(draws.stock)
+            group.first.check(draws.table)
             if largest:
                 run.engine.raise_scale(largest * np.abs(self._starts[group.places]).max(axis=1))
             if run.lookahead is None:
@@ -158,7 +160,7 @@ class Lanes:
         with np.errstate(over="ignore", invalid="ignore"):
             for (_, places, _), run in self._runs:
                 weights[places] = ended = run.engine.weights
-                final[places] = errors = self._gauge.root_errors(ended)
+                final[places] = errors = self._quadratic.root_errors(ended)
                 # An engine measures just before an update, so those after the last update are left.
                 left = np.maximum(edges, run.engine.measured)
                 sums[places] = run.engine.error_sums + errors[:, None] * (left[1:] - left[:-1])
@@ -171,7 +173,7 @@ class Lanes:
     def _engine(self, group: _Group) -> LanesEngine:
         schedule, rows_per_step = self._schedule, 1 + group.first.paired
         timing = Timing(rows_per_step, rows_per_step * schedule.every, schedule.measurements)
-        return LanesEngine(group.packing, self._starts[group.places], self._gauge, timing, schedule.bins)
+        return LanesEngine(group.packing, self._starts[group.places], self._quadratic, timing, schedule.bins)
 
     def _look_ahead(self, run: _Run, lookahead: Lookahead, data: Transitions) -> None:
         try:
@@ -180,6 +182,6 @@ class Lanes:
             run.overflowed, ready = True, None
         if ready is not None:
             places = np.arange(run.learnt, run.learnt + len(ready))
-            draws = Draws(ready)
-            run.engine.learn(draws, self._gauge.vectors(draws), lookahead.arrivals(places, data, self._rows))
+            draws = IndexedBatch(ready)
+            run.engine.learn(draws, self._quadratic.vectors(draws), lookahead.arrivals(places, data, self._rows))
             run.learnt += len(ready)

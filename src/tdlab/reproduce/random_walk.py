@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 
 from tdlab import tasks
 from tdlab.arrays import Floats
-from tdlab.draws import Draws
-from tdlab.engines.gauge import Gauge
+from tdlab.engines.quadratic import QuadraticError
+from tdlab.indexed import IndexedBatch
 from tdlab.learners import TD, GradientMC, NStepTD, RuleLearner
 from tdlab.learners.lanes import Lanes, Lineup, Schedule
 from tdlab.plots.style import BLUE, RED, panels, shades
@@ -57,9 +57,9 @@ def bootstrapping(runs: int, seed: int, progress: Progress) -> Reproduction:
     learned, limit = _learn(task, TD(2e-4), seed), task.fixed_point()
     finer, by_run = tasks.random_walk_1000(groups=20), []
     lineup = Lineup([NStepTD(step_size, n=n) for n in _LENGTHS for step_size in _STEP_SIZES])
-    gauge = Gauge(*finer.error_form("unweighted"))
+    quadratic = QuadraticError(*finer.error_form("unweighted"))
     for run in range(runs):
-        by_run.append(_early_errors(finer, lineup, gauge, run_seed(seed, run)))
+        by_run.append(_early_errors(finer, lineup, quadratic, run_seed(seed, run)))
         progress((run + 1) / runs)
     errors, spreads = np.mean(by_run, axis=0), np.std(by_run, axis=0, ddof=1) / np.sqrt(runs)
     initial = np.sqrt(np.mean(finer.true_values(visited_only=True) ** 2))
@@ -111,11 +111,11 @@ def _learn(task: Task, learner: RuleLearner, seed: int) -> Floats:
     return learner.weights
 
 
-def _early_errors(task: Task, lineup: Lineup, gauge: Gauge, seed: int) -> Floats:
+def _early_errors(task: Task, lineup: Lineup, quadratic: QuadraticError, seed: int) -> Floats:
     """For each n and step size, the mean of the errors at the ends of the first episodes."""
     data = Transitions.concatenate(list(_episodes(task, _EARLY_EPISODES, seed, rows=1024)))
-    lanes = Lanes(lineup, gauge, Schedule(len(data), points=len(data)))
-    lanes.learn(Draws(data))
+    lanes = Lanes(lineup, quadratic, Schedule(len(data), points=len(data)))
+    lanes.learn(IndexedBatch(data))
     return np.reshape(lanes.results().curve[:, data.terminated].mean(axis=1), (len(_LENGTHS), -1))
 
 

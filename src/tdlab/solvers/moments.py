@@ -14,6 +14,9 @@ from tdlab.transitions import Transitions
 
 MOST_DENSE_FEATURES = 8192
 _TYPICAL_TRACE_ENTRIES = 4096
+# Dense rows go in runs whose three copies fit a second-level cache of 1 MB, unless that leaves too few rows for
+# their products to outweigh adding them to A and C.
+_CACHED_NUMBERS, _FEWEST_DENSE_ROWS = 1 << 15, 1024
 
 
 def require_few_features(feature_count: int) -> None:
@@ -29,6 +32,13 @@ def differences(data: Transitions) -> Matrix:
     result: Any = scale_rows(-data.continuation, data.next_features)
     result += data.features
     return result  # type: ignore[no-any-return]
+
+
+def _plus_product(sums: Any, left: Any, right: Any) -> Any:
+    """sums + leftᵀ right, with one new matrix and not two."""
+    product = left.T @ right
+    product += sums
+    return product
 
 
 @dataclass(frozen=True)
@@ -62,21 +72,20 @@ class Moments:
         feature_count = len(self.b)
         if isinstance(data.features, np.ndarray):
             require_few_features(feature_count)
-            row_size = feature_count
+            rows = max(_CACHED_NUMBERS // feature_count, _FEWEST_DENSE_ROWS)
+            blocks = [data] if len(data) <= rows else [data[at : at + rows] for at in range(0, len(data), rows)]
         else:
             row_size = _TYPICAL_TRACE_ENTRIES if trace_decay else data.features.nnz // len(data)
+            blocks = data.blocks(min(row_size, feature_count))
         a: Any = self.a
         c: Any = self.c
         b = self.b
         with np.errstate(over="ignore", invalid="ignore"):
-            for block in data.blocks(min(row_size, feature_count)):
+            for block in blocks:
                 traces, carried = block_traces(block, trace_decay, carried, emphatic)
                 rooted = scale_rows(np.sqrt(block.ratios), block.features)
-                a, b, c = (
-                    a + traces.T @ differences(block),
-                    b + traces.T @ block.rewards,
-                    c + rooted.T @ rooted,
-                )
+                a, c = _plus_product(a, traces, differences(block)), _plus_product(c, rooted, rooted)
+                b = b + traces.T @ block.rewards
         if not all(np.isfinite(sums if isinstance(sums, np.ndarray) else sums.data).all() for sums in (a, b, c)):
             data.require_finite()
             raise InputError("The sums overflowed. Scale the features and rewards down, or lower trace_decay.")

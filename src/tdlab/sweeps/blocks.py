@@ -13,9 +13,9 @@ import numpy as np
 from scipy import sparse
 
 from tdlab.arrays import Flags, Floats
-from tdlab.draws import Draws
 from tdlab.engines.lanes import LANES
 from tdlab.errors import DivergenceError, InputError
+from tdlab.indexed import IndexedBatch
 from tdlab.learners.base import Learner
 from tdlab.learners.lanes import Lanes, Lineup, Schedule, alike
 from tdlab.sweeps.problems import Prediction
@@ -34,11 +34,11 @@ class Scores(NamedTuple):
 
 
 @dataclass
-class Pulse:
+class CancellationToken:
     """How far a job has come, and whether to stop. A job in another process has a copy, which does nothing."""
 
     steps: float = 0.0
-    stopped: bool = False
+    cancelled: bool = False
 
 
 @dataclass(eq=False)
@@ -49,11 +49,17 @@ class Block:
     learners: list[Learner[Any]]
     in_lanes: bool
 
-    def score(self, predictions: Sequence[Prediction], seed: int, schedule: Schedule, pulse: Pulse) -> Scores:
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker packs the learners for its own processor."""
+        return {name: value for name, value in vars(self).items() if name != "_lineup"}
+
+    def score(
+        self, predictions: Sequence[Prediction], seed: int, schedule: Schedule, token: CancellationToken
+    ) -> Scores:
         """Errors averaged over the predictions. A learner that diverged on any of them has diverged."""
         errors, diverged = [], []
         for prediction in predictions:
-            chunks = self._chunks(prediction, seed, schedule, pulse, 1 / len(predictions))
+            chunks = self._chunks(prediction, seed, schedule, token, 1 / len(predictions))
             if self.in_lanes:
                 scores = _in_lanes(self._lineup, prediction, chunks, schedule)
             else:
@@ -62,15 +68,17 @@ class Block:
             errors.append(np.where(diverged[-1][:, None], 0.0, scores.errors))
         return Scores(sum(errors[1:], errors[0]) / len(errors), np.logical_or.reduce(diverged))
 
-    def _chunks(self, of: Prediction, seed: int, schedule: Schedule, pulse: Pulse, share: float) -> Iterator[Draws]:
+    def _chunks(
+        self, of: Prediction, seed: int, schedule: Schedule, token: CancellationToken, share: float
+    ) -> Iterator[IndexedBatch]:
         rows, paired = max(256, _NUMBERS_PER_CHUNK // of.feature_count), self.learners[0].paired
-        if not self.in_lanes:  # A measurement can be slow, so look at the pulse after each.
+        if not self.in_lanes:  # A measurement can be slow, so look at the token after each.
             rows = min(rows, 2 * schedule.every)
         for chunk in of.draws(schedule.steps, seed, rows=rows, paired=paired):
-            if pulse.stopped:
+            if token.cancelled:
                 raise CancelledError
             yield chunk
-            pulse.steps += share * chunk.length / (1 + paired)
+            token.steps += share * chunk.length / (1 + paired)
 
     @functools.cached_property
     def _lineup(self) -> Lineup:
@@ -106,21 +114,21 @@ def _starting_from(learner: Learner[Any], weights: Floats) -> Learner[Any]:
     return dataclasses.replace(learner)
 
 
-def _in_lanes(lineup: Lineup, of: Prediction, chunks: Iterator[Draws], schedule: Schedule) -> Scores:
-    lanes = Lanes(lineup, of.gauge, schedule, of.initial_weights)
+def _in_lanes(lineup: Lineup, of: Prediction, chunks: Iterator[IndexedBatch], schedule: Schedule) -> Scores:
+    lanes = Lanes(lineup, of.quadratic, schedule, of.initial_weights)
     for chunk in chunks:
         lanes.learn(chunk)
     found = lanes.results()
     return Scores(np.column_stack([found.mean_error, found.final_error, found.curve]), found.diverged)
 
 
-def _alone(unfitted: Learner[Any], of: Prediction, chunks: Iterator[Draws], schedule: Schedule) -> Scores:
+def _alone(unfitted: Learner[Any], of: Prediction, chunks: Iterator[IndexedBatch], schedule: Schedule) -> Scores:
     """Run a learner that lanes can't hold, stopping it at each measurement."""
     learner = _starting_from(unfitted, of.initial_weights)
     edges, rows_per_step = schedule.bin_edges, 1 + learner.paired
     sums, error, seen = np.zeros(len(edges) - 1), of.root_error(of.initial_weights), 0
     try:
-        for chunk in map(Draws.transitions, chunks):
+        for chunk in map(IndexedBatch.transitions, chunks):
             steps = len(chunk) // rows_per_step
             cuts = range(-seen % schedule.every + 1, steps, schedule.every)
             for start, stop in itertools.pairwise([0, *cuts, steps]):

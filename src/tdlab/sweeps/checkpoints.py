@@ -17,11 +17,11 @@ from tdlab.archive import open_archive, shaped, write_archive
 from tdlab.errors import InputError
 from tdlab.files import PathLike, require_writable
 from tdlab.learners.lanes import Schedule
-from tdlab.sweeps.blocks import Pulse
+from tdlab.sweeps.blocks import CancellationToken
 from tdlab.sweeps.digests import digest
 from tdlab.sweeps.grid import settings_of
-from tdlab.sweeps.plan import Plan, run_seed
-from tdlab.sweeps.totals import Totals
+from tdlab.sweeps.plan import SweepPlan, run_seed
+from tdlab.sweeps.totals import RunTotals
 
 _PROBE_STEPS = 256
 _LEAST_SECONDS_APART, _MOST_SHARE_OF_TIME = 1.0, 0.02
@@ -30,24 +30,24 @@ _LEAST_SECONDS_APART, _MOST_SHARE_OF_TIME = 1.0, 0.02
 class Checkpoint:
     """A file in `folder`. Its name covers the plan, and its description the tasks of all the runs that it holds."""
 
-    def __init__(self, folder: PathLike, plan: Plan) -> None:
+    def __init__(self, folder: PathLike, plan: SweepPlan) -> None:
         self._plan, self._run_digests = plan, list[str]()
         if not Path(folder).is_dir():
             raise InputError(f"The checkpoint folder {folder} does not exist. Create it first.")
         self.path = require_writable(Path(folder) / f"tdlab-sweep-{digest(*self._identity())[:20]}.checkpoint")
         self._due = time.monotonic() + _LEAST_SECONDS_APART
 
-    def restore(self, totals: list[Totals]) -> list[Totals]:
+    def restore(self, totals: list[RunTotals]) -> list[RunTotals]:
         """The saved totals, or the given ones if the file is missing, damaged or of other tasks."""
         with contextlib.suppress(InputError), open_archive(self.path) as (description, arrays):
             if description["tasks"] == self._tasks_digest(max(description["runs"])):
                 return [
-                    Totals(runs, *(shaped(arrays, f"{at}/{name}", *like.shape) for name, like in _arrays(zero)))
+                    RunTotals(runs, *(shaped(arrays, f"{at}/{name}", *like.shape) for name, like in _arrays(zero)))
                     for at, (runs, zero) in enumerate(zip(description["runs"], totals, strict=True))
                 ]
         return totals
 
-    def save(self, totals: list[Totals]) -> None:
+    def save(self, totals: list[RunTotals]) -> None:
         if any(runs := [block.runs for block in totals]):
             description = {"kind": "sweep", "runs": runs, "tasks": self._tasks_digest(max(runs))}
             arrays = {f"{at}/{name}": array for at, block in enumerate(totals) for name, array in _arrays(block)}
@@ -55,7 +55,7 @@ class Checkpoint:
             write_archive(self.path, description, arrays)
             self._due = start + max(_LEAST_SECONDS_APART, (time.monotonic() - start) / _MOST_SHARE_OF_TIME)
 
-    def save_if_due(self, totals: list[Totals]) -> None:
+    def save_if_due(self, totals: list[RunTotals]) -> None:
         if time.monotonic() >= self._due:
             self.save(totals)
 
@@ -82,7 +82,7 @@ class Checkpoint:
         for block in kinds.values():
             # Lanes that measure as often as the sweep's need no other kernel.
             schedule = Schedule(_PROBE_STEPS, self._plan.schedule.every if block.in_lanes else _PROBE_STEPS, 1)
-            yield block.score([probe], seed, schedule, Pulse()).errors
+            yield block.score([probe], seed, schedule, CancellationToken()).errors
 
     def _tasks_digest(self, runs: int) -> str:
         for run in range(len(self._run_digests), runs):
@@ -99,5 +99,5 @@ class Checkpoint:
         return digest(*self._run_digests[:runs])
 
 
-def _arrays(totals: Totals) -> list[tuple[str, Any]]:
+def _arrays(totals: RunTotals) -> list[tuple[str, Any]]:
     return list(totals._asdict().items())[1:]

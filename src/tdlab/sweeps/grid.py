@@ -14,7 +14,7 @@ from tdlab.errors import InputError
 from tdlab.learners.base import Learner
 from tdlab.learners.registry import method_named
 from tdlab.sweeps.limits import require_at_most
-from tdlab.sweeps.spelling import parse_values
+from tdlab.sweeps.parsing import parse_values
 
 Method: TypeAlias = str | type[Learner[Any]] | Learner[Any]
 Methods: TypeAlias = Method | Iterable[Method] | Mapping[str, Method]

@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from tdlab.arrays import Flags, Floats, Integers, Matrix, as_dense, scale_rows
-from tdlab.draws import Draws, is_worth_stocking
 from tdlab.errors import InputError
+from tdlab.indexed import IndexedBatch, is_worth_tabulating
 from tdlab.solvers.traces import accumulate
 from tdlab.sweeps.digests import digest
 from tdlab.sweeps.problems import ErrorForm, Prediction
@@ -104,14 +104,14 @@ def _rows_of(edges: Integers, parts: Integers) -> Integers:
 
 def _stream(
     data: Transitions, edges: Integers, parts: Integers, steps: int, seed: int, rows: int, paired: bool = False
-) -> Iterator[Draws]:
+) -> Iterator[IndexedBatch]:
     """Passes over the parts, each in a new order."""
     if paired:
         raise InputError("A method that draws two next states needs a Task. Logged rows have only one.")
-    random, stocked = np.random.default_rng([seed, 1]), is_worth_stocking(len(data), data.features.shape[1], steps)
+    random, tabulated = np.random.default_rng([seed, 1]), is_worth_tabulating(len(data), data.features.shape[1], steps)
     while steps:
         order = _rows_of(edges, random.permutation(parts))[:steps]
         steps -= len(order)
         for at in range(0, len(order), rows):
             chunk = order[at : at + rows]
-            yield Draws(data, chunk) if stocked else Draws(data.picked(chunk))
+            yield IndexedBatch(data, chunk) if tabulated else IndexedBatch(data.picked(chunk))

@@ -15,7 +15,7 @@ def run_seed(seed: int, run: int) -> int:
 
 
 @dataclass(frozen=True)
-class Plan:
+class SweepPlan:
     problem: Problem
     blocks: list[Block]
     schedule: Schedule

@@ -8,9 +8,9 @@ from typing import TypeAlias
 import numpy as np
 
 from tdlab.arrays import Floats, Matrix, as_dense
-from tdlab.draws import Draws
-from tdlab.engines.gauge import Gauge
+from tdlab.engines.quadratic import QuadraticError
 from tdlab.errors import InputError
+from tdlab.indexed import IndexedBatch
 from tdlab.tasks import Task
 
 ErrorForm: TypeAlias = "tuple[Matrix, Floats, float]"
@@ -22,7 +22,7 @@ TasksOfRun: TypeAlias = Callable[[int], Task | Sequence[Task]]
 class Prediction:
     """One thing to learn in a run. `draws(steps, seed, rows=..., paired=...)` gives its rows in chunks."""
 
-    draws: Callable[..., Iterator[Draws]]
+    draws: Callable[..., Iterator[IndexedBatch]]
     error_form: ErrorForm
     initial_weights: Floats
     source: str = ""
@@ -33,9 +33,9 @@ class Prediction:
         return len(self.initial_weights)
 
     @functools.cached_property
-    def gauge(self) -> Gauge:
+    def quadratic(self) -> QuadraticError:
         matrix, target, floor = self.error_form
-        return Gauge(as_dense(matrix), target, floor)
+        return QuadraticError(as_dense(matrix), target, floor)
 
     def root_error(self, weights: Floats) -> float:
         matrix, target, floor = self.error_form

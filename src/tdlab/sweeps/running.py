@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tdlab.errors import InputError
-from tdlab.sweeps.blocks import Pulse, Scores
+from tdlab.sweeps.blocks import CancellationToken, Scores
 from tdlab.sweeps.checkpoints import Checkpoint
-from tdlab.sweeps.plan import Plan, run_seed
-from tdlab.sweeps.totals import Totals
+from tdlab.sweeps.plan import SweepPlan, run_seed
+from tdlab.sweeps.totals import RunTotals
 
 _JOBS_PER_THREAD, _JOBS_AHEAD_ELSEWHERE = 8, 256
 _SECONDS_BETWEEN_REPORTS = 0.25
@@ -20,13 +20,15 @@ _SECONDS_BETWEEN_REPORTS = 0.25
 
 class _Job(NamedTuple):
     block: int
-    pulse: Pulse
+    token: CancellationToken
     scores: Future[Scores]
 
 
-def run(plan: Plan, executor: Any, checkpoint: Checkpoint | None, progress: Callable[[float], None]) -> list[Totals]:
+def run(
+    plan: SweepPlan, executor: Any, checkpoint: Checkpoint | None, progress: Callable[[float], None]
+) -> list[RunTotals]:
     """Each block's totals over all the runs. Whatever stops this, the checkpoint keeps what was finished."""
-    totals = [Totals.zero(len(block.rows), len(plan.schedule.curve_steps)) for block in plan.blocks]
+    totals = [RunTotals.zero(len(block.rows), len(plan.schedule.curve_steps)) for block in plan.blocks]
     totals = checkpoint.restore(totals) if checkpoint else totals
     sizes, steps = [len(block.rows) for block in plan.blocks], plan.schedule.steps
     done, whole = sum(size * block.runs for size, block in zip(sizes, totals, strict=True)), sum(sizes) * plan.runs
@@ -47,24 +49,24 @@ def run(plan: Plan, executor: Any, checkpoint: Checkpoint | None, progress: Call
                     started.extend(itertools.islice(jobs, 1))
                     if checkpoint:
                         checkpoint.save_if_due(totals)
-                progress(min(1.0, (done + sum(sizes[job.block] * job.pulse.steps for job in started) / steps) / whole))
+                progress(min(1.0, (done + sum(sizes[job.block] * job.token.steps for job in started) / steps) / whole))
         finally:
             for job in started:
-                job.pulse.stopped = True
+                job.token.cancelled = True
                 job.scores.cancel()
             if checkpoint:
                 checkpoint.save(totals)
     return totals
 
 
-def _submit(plan: Plan, runs_done: list[int], pool: Executor) -> Iterator[_Job]:
+def _submit(plan: SweepPlan, runs_done: list[int], pool: Executor) -> Iterator[_Job]:
     for run in range(min(runs_done), plan.runs):
         seed = run_seed(plan.seed, run)
         predictions = plan.problem(seed)
         for at, block in enumerate(plan.blocks):
             if run >= runs_done[at]:
-                pulse = Pulse()
-                yield _Job(at, pulse, pool.submit(block.score, predictions, seed, plan.schedule, pulse))
+                token = CancellationToken()
+                yield _Job(at, token, pool.submit(block.score, predictions, seed, plan.schedule, token))
 
 
 @contextmanager

@@ -16,9 +16,9 @@ from tdlab.sweeps import blocks, grid, problems, running
 from tdlab.sweeps.checkpoints import Checkpoint
 from tdlab.sweeps.held_out import HeldOut
 from tdlab.sweeps.limits import require_at_most
-from tdlab.sweeps.plan import Plan, run_seed
+from tdlab.sweeps.plan import SweepPlan, run_seed
 from tdlab.sweeps.results import Sweep
-from tdlab.sweeps.totals import Totals
+from tdlab.sweeps.totals import RunTotals
 from tdlab.transitions import Transitions
 
 _USUAL_STEPS = 10_000
@@ -81,7 +81,7 @@ def sweep(
         cheap = first.feature_count <= _MOST_FEATURES_MEASURED_CHEAPLY and all(block.in_lanes for block in work)
         every = 1 if cheap else math.ceil(steps / _COSTLY_MEASUREMENTS)
     schedule = Schedule(steps, min(checks.count("every", every), steps), points)
-    plan = Plan(problem, work, schedule, runs, seed)
+    plan = SweepPlan(problem, work, schedule, runs, seed)
     kept = None if checkpoint is None else Checkpoint(checkpoint, plan)
     totals = running.run(plan, executor, kept, progress or (lambda done: None))
 
@@ -115,7 +115,7 @@ def _problem(task: Any, measure: str, discount: float | None) -> problems.Proble
     return problems.of_tasks(task if callable(task) else lambda seed: task, measure)
 
 
-def _in_table_order(plan: Plan, totals: list[Totals]) -> list[Any]:
+def _in_table_order(plan: SweepPlan, totals: list[RunTotals]) -> list[Any]:
     order = np.argsort(np.concatenate([block.rows for block in plan.blocks]))
     by_block = [(*block.estimates(), block.diverged) for block in totals]
     return [np.concatenate(parts)[order] for parts in zip(*by_block, strict=True)]

@@ -8,7 +8,7 @@ from tdlab.arrays import Floats, Integers
 from tdlab.sweeps.blocks import Scores
 
 
-class Totals(NamedTuple):
+class RunTotals(NamedTuple):
     """Welford's sums of a block's `Scores`. Runs are added in order, so the rounding is the same every time."""
 
     runs: int
@@ -17,13 +17,15 @@ class Totals(NamedTuple):
     diverged: Integers
 
     @classmethod
-    def zero(cls, learners: int, points: int) -> "Totals":
+    def zero(cls, learners: int, points: int) -> "RunTotals":
         return cls(0, np.zeros((learners, 2 + points)), np.zeros((learners, 2 + points)), np.zeros(learners, int))
 
-    def plus(self, scores: Scores) -> "Totals":
+    def plus(self, scores: Scores) -> "RunTotals":
         gap = scores.errors - self.mean
         mean = self.mean + gap / (self.runs + 1)
-        return Totals(self.runs + 1, mean, self.squares + gap * (scores.errors - mean), self.diverged + scores.diverged)
+        return RunTotals(
+            self.runs + 1, mean, self.squares + gap * (scores.errors - mean), self.diverged + scores.diverged
+        )
 
     def estimates(self) -> tuple[Floats, Floats]:
         """Means and standard errors. One diverged run makes the mean infinite, and leaves no standard error."""

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from tdlab.arrays import Flags, Floats, Integers, Matrix
-from tdlab.draws import Draws
+from tdlab.indexed import IndexedBatch
 from tdlab.tasks.outcomes import Outcomes
 from tdlab.transitions import Transitions
 
@@ -39,12 +39,12 @@ class RowMaker:
             interest=self._active[states] & (np.arange(len(drawn)) % 2 == 1) if paired else self._active[states],
         )
 
-    def draws(self, drawn: Integers, last: bool) -> Draws:
-        """The same rows, from a stock of every outcome."""
-        return Draws(self._stock, drawn, self._is_cut_off(drawn, last))
+    def draws(self, drawn: Integers, last: bool) -> IndexedBatch:
+        """The same rows, from a table of every outcome."""
+        return IndexedBatch(self._transition_table, drawn, self._is_cut_off(drawn, last))
 
     @cached_property
-    def _stock(self) -> Transitions:
+    def _transition_table(self) -> Transitions:
         return self.rows(np.arange(len(self._ratios)))
 
     def _is_cut_off(self, drawn: Integers, last: bool) -> bool:

@@ -11,9 +11,9 @@ from scipy import sparse
 
 from tdlab import checks
 from tdlab.arrays import Flags, Floats, Integers, as_sparse
-from tdlab.draws import Draws, is_worth_stocking
 from tdlab.errors import InputError
 from tdlab.files import PathLike
+from tdlab.indexed import IndexedBatch, is_worth_tabulating
 from tdlab.tasks import chains, dynamics, inputs, measures, methods, storage, toy_text
 from tdlab.tasks.behavior import BehaviorChain
 from tdlab.tasks.dynamics import LearningPath
@@ -311,11 +311,13 @@ class Task:
         """The rows of `sample`, so many at a time (a few megabytes, by default). A pair is never split."""
         return (self._row_maker.rows(drawn, paired, last) for drawn, last in self._run(steps, seed, rows, paired))
 
-    def draws(self, steps: int, seed: int = 0, rows: int | None = None, *, paired: bool = False) -> Iterator[Draws]:
+    def draws(
+        self, steps: int, seed: int = 0, rows: int | None = None, *, paired: bool = False
+    ) -> Iterator[IndexedBatch]:
         """The chunks of `stream` as sweeps take them: with a row that recurs named, and not copied."""
         outcomes = len(self._row_maker.steps.state)
-        if paired or not is_worth_stocking(outcomes, self.features.shape[1], checks.count("steps", steps)):
-            return map(Draws, self.stream(steps, seed, rows, paired=paired))
+        if paired or not is_worth_tabulating(outcomes, self.features.shape[1], checks.count("steps", steps)):
+            return map(IndexedBatch, self.stream(steps, seed, rows, paired=paired))
         return itertools.starmap(self._row_maker.draws, self._run(steps, seed, rows, paired))
 
     def outcomes(self) -> PossibleSteps:

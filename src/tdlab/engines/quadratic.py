@@ -14,26 +14,26 @@ import numpy as np
 
 from tdlab.arrays import Floats, as_dense
 from tdlab.compiling import inlined, read_only, variant
-from tdlab.draws import Draws
 from tdlab.engines.simd import load, load_first, store, zeros
 from tdlab.errors import InputError
+from tdlab.indexed import IndexedBatch
 
-# Turning a row costs 2d² multiplications, which pays only if the error is measured about this often.
-_RAREST_MEASUREMENTS_TURNED = 4
+# Rotating a row costs 2d² multiplications, which pays only if the error is measured about this often.
+_RAREST_MEASUREMENTS_ROTATED = 4
 _MOST_ROUNDING_GROWTH = 1e3
 _COLUMNS_AT_ONCE = 8
 _latest = threading.local()
-"""A thread keeps the vectors of one stock, so memory doesn't grow with the tasks of a sweep."""
+"""A thread keeps the vectors of one table, so memory doesn't grow with the tasks of a sweep."""
 
 
-class Gauge:
+class QuadraticError:
     """A mean squared error of ‖matrix @ w - target‖² + floor, in the features' own basis.
 
     Attributes:
         form: An upper triangle R, for a squared error of ‖R @ (w, -1)‖² + `floor`; and then three rows of zeros.
     """
 
-    turned = False
+    rotated = False
 
     def __init__(self, matrix: Floats, target: Floats, floor: float) -> None:
         self.size = size = matrix.shape[1]
@@ -42,23 +42,23 @@ class Gauge:
         self.form, self.floor = np.pad(whole[:-1], ((0, 3), (0, 0))), float(max(floor, 0) + whole[-1, -1] ** 2)
         self._basis = np.zeros((0, size + -size % _COLUMNS_AT_ONCE))
 
-    def suited_to(self, every: int, starts: Floats) -> "Gauge":
-        """The same error, turned if that is quicker and as accurate.
+    def suited_to(self, every: int, starts: Floats) -> "QuadraticError":
+        """The same error, rotated if that is quicker and as accurate.
 
-        Turning mixes the features. That would round away the small ones, where they start with large weights.
+        Rotating mixes the features. That would round away the small ones, where they start with large weights.
         """
-        if every > _RAREST_MEASUREMENTS_TURNED:
+        if every > _RAREST_MEASUREMENTS_ROTATED:
             return self
         if not starts.any():
-            return self._turned
+            return self._rotated
         scales, sizes = np.abs(self._matrix).max(axis=0), np.abs(starts)
         mixed, apart = sizes.max(axis=1) / _MOST_ROUNDING_GROWTH, np.vecdot(sizes, scales / (scales.max() or 1))
-        return self._turned if (mixed <= apart).all() else self
+        return self._rotated if (mixed <= apart).all() else self
 
-    def vectors(self, draws: Draws) -> Floats:
-        """The x, x' and γ'x' - x of each row of the stock, as lanes take them, with spare columns."""
-        data, (gauge, stock, vectors) = draws.stock, getattr(_latest, "kept", (None, None, np.empty(0)))
-        if gauge is not self or stock is not data:
+    def vectors(self, draws: IndexedBatch) -> Floats:
+        """The x, x' and γ'x' - x of each row of the table, as lanes take them, with spare columns."""
+        data, (quadratic, table, vectors) = draws.table, getattr(_latest, "kept", (None, None, np.empty(0)))
+        if quadratic is not self or table is not data:
             if data.features.shape[1] != self.size or data.rewards.ndim != 1:
                 raise InputError(f"These rows must have {self.size} features and one reward each.")
             pair = (np.ascontiguousarray(as_dense(x), np.float64) for x in (data.features, data.next_features))
@@ -68,10 +68,10 @@ class Gauge:
                 _latest.kept = self, data, vectors
         return vectors
 
-    def turn(self, weights: Floats) -> Floats:
+    def rotate(self, weights: Floats) -> Floats:
         return weights
 
-    def turn_back(self, weights: Floats) -> Floats:
+    def rotate_back(self, weights: Floats) -> Floats:
         return weights
 
     def root_errors(self, weights: Floats) -> Any:
@@ -80,14 +80,14 @@ class Gauge:
         return np.sqrt(np.vecdot(gaps, gaps) + self.floor)
 
     @functools.cached_property
-    def _turned(self) -> "Gauge":
-        return _TurnedGauge(self._matrix, self._target, self.floor)
+    def _rotated(self) -> "QuadraticError":
+        return _RotatedError(self._matrix, self._target, self.floor)
 
 
-class _TurnedGauge(Gauge):
+class _RotatedError(QuadraticError):
     """In the basis of the principal axes. `form` has a row (σ, c) for each, for ‖σw - c‖² + `floor`."""
 
-    turned = True
+    rotated = True
 
     def __init__(self, matrix: Floats, target: Floats, floor: float) -> None:
         super().__init__(matrix, target, floor)
@@ -96,10 +96,10 @@ class _TurnedGauge(Gauge):
         self._basis = np.zeros((self.size, self._basis.shape[1]))
         self._basis[:, : self.size] = self._axes.T
 
-    def turn(self, weights: Floats) -> Any:
+    def rotate(self, weights: Floats) -> Any:
         return np.vecdot(self._axes, weights[:, None])
 
-    def turn_back(self, weights: Floats) -> Any:
+    def rotate_back(self, weights: Floats) -> Any:
         return np.vecdot(self._axes.T, weights[:, None])
 
 
@@ -112,7 +112,7 @@ def _kernel() -> Callable[..., None]:
         for row in range(len(features)):
             for column in range(0, size, _COLUMNS_AT_ONCE):
                 x = next_x = zero
-                if not len(basis):  # The gauge is not turned.
+                if not len(basis):  # There is no rotation.
                     x = load_first(features, (row, column), zero, size - column)
                     next_x = load_first(next_features, (row, column), zero, size - column)
                 for i in range(len(basis)):
@@ -123,7 +123,7 @@ def _kernel() -> Callable[..., None]:
                 store(vectors, (row, 2, column), discounts[row] * next_x - x)
 
     matrix = read_only(np.float64, 2, "C")
-    return variant(prepare, (matrix, matrix, read_only(np.float64), matrix, numba.float64[:, :, ::1]), "gauge")
+    return variant(prepare, (matrix, matrix, read_only(np.float64), matrix, numba.float64[:, :, ::1]), "quadratic")
 
 
 @inlined
@@ -134,7 +134,7 @@ def plus_axis(squares: Any, form: Any, axis: int, w: Any) -> Any:
 
 
 @inlined
-def unturned_squares(table: Any, form: Any, zero: Any) -> Any:
+def unrotated_squares(table: Any, form: Any, zero: Any) -> Any:
     """The squared error above the floor, of a pack of lanes whose weights are `table[:, 0]`.
 
     Four rows go at a time, so that each load of w serves four sums that don't wait on one another.
