@@ -25,6 +25,11 @@ def entries(matrix: Any, t: Any) -> Any:
 
 
 @inlined
+def is_one_hot(x: Any) -> bool:
+    return bool(x[0] + np.uint64(1) == x[1])
+
+
+@inlined
 def prefetch_row(table: Any, features: Any, next_features: Any, t: Any) -> None:
     """Start to fetch the table's rows for step t's successor, and the entries of the matrices some way on."""
     start, stop, columns, values = entries(next_features, t)
@@ -42,11 +47,6 @@ def gather(table: Any, zero: Any, x: Any) -> Any:
     """The dot product of x with each column of the table."""
     start, stop, columns, values = x
     products = zero
-    if table.shape[1] == 1:  # The compiler vectorises a loop over plain numbers, but not one over packs.
-        product = 0.0
-        for k in range(start, stop):
-            product += values[k] * table[columns[k], 0]
-        return zero + product
     for k in range(start, stop):
         products = products + values[k] * load(table, (columns[k], 0), zero)
     return products
@@ -64,7 +64,7 @@ def scatter(table: Any, coefficients: Any, x: Any) -> None:
 @inlined
 def own_products(table: Any, zero: Any, scratch: int, x: Any, next_x: Any, discount: float) -> tuple[float, ...]:
     """x·x, c·c and x·c, for c = γ'x' - x. Repeated indices are summed first, in a scratch column that is left zero."""
-    if x[1] - x[0] == 1 and next_x[1] - next_x[0] == 1:
+    if is_one_hot(x) and is_one_hot(next_x):
         now, then = np.float64(x[3][x[0]]), discount * next_x[3][next_x[0]]
         if x[2][x[0]] == next_x[2][next_x[0]]:
             return now * now, (then - now) ** 2, now * (then - now)

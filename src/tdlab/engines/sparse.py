@@ -18,34 +18,58 @@ import numpy as np
 from tdlab.arrays import Floats, Integers, as_sparse
 from tdlab.compiling import inlined, read_only, variant
 from tdlab.engines.base import Engine
-from tdlab.engines.csr import csr_arrays, entries, gather, own_products, prefetch_row, scatter
-from tdlab.engines.plan import ROWS_TYPE, SETTINGS_TYPE, Change, Plan, Settings, read_row, read_tally, write_fields
+from tdlab.engines.csr import csr_arrays, entries, gather, is_one_hot, own_products, prefetch_row, scatter
+from tdlab.engines.plan import ROWS_TYPE, SETTINGS_TYPE, Change, Plan, Row, Settings, read_row, read_tally, write_fields
 from tdlab.engines.scalars import continuation, is_sound, plus, scalar_step
-from tdlab.engines.simd import aligned_zeros, is_absent, lane, load, store, with_lane, zeros
+from tdlab.engines.simd import aligned_zeros, is_absent, lane, load, prefetch, store, with_lane, zeros
 from tdlab.rules import Dots
 from tdlab.transitions import Transitions
 
+# A scale of 1e-5 costs five of a float's sixteen digits. The other two keep products within range.
 _SMALLEST_SCALE, _LARGEST_SCALE, _SMALLEST_H_SCALE = 1e-5, 1e50, 1e-100
-_NEGLIGIBLE = 1e-13
-_CACHED_ENTRIES, _ROWS_AHEAD = 1 << 16, 2
+_NEGLIGIBLE = 1e-13  # Below the rounding that the smallest scale brings.
+_CACHED_ENTRIES = 1 << 16  # Half of a 1 MB second-level cache. A larger table is prefetched.
+# Timed on a Zen 5 with 32 active of 2^20 features: 1 or 2 rows were slower, and 96 entries no quicker.
+_ROWS_AHEAD, _FOLDS_AHEAD = np.uint64(5), np.uint64(32)
 # A feature is live if its entry of u isn't zero, so one that would be is left with this instead.
 _ALMOST_ZERO = 1e-150
 
 
 class Pending(NamedTuple):
-    """What has not yet been folded into the table, and the dot products of whole vectors, kept by recurrence."""
+    """c: the multiples of u that have yet to be added to these columns."""
 
-    scale: float
-    peak_scale: float
-    y_scale: float
     w: float
     h: float
     lag: float
-    live_count: float
+
+
+class Scales(NamedTuple):
+    """What the table's columns for z, y and h are to be multiplied by."""
+
+    z: float = 1.0
+    y: float = 1.0
+    h: float = 1.0
+    peak: float = 1.0
+    """The largest scale of z since the last fold."""
+
+
+class Products(NamedTuple):
+    """Dot products of whole vectors, kept by recurrence."""
+
     h_z: float
     z_z: float
     h_y: float
     y_z: float
+
+
+class Columns(NamedTuple):
+    """A number for each of the table's columns, whether or not the plan keeps it."""
+
+    w: float
+    h: float
+    u: float
+    lag: float
+    y: float
 
 
 class SparseEngine(Engine):
@@ -62,25 +86,36 @@ class SparseEngine(Engine):
         self._live[: len(live)] = live
         _, h, z, _, y = self._table[live][:, plan.columns].T
         self._table[live, plan.columns[2]] = np.where(z, z, _ALMOST_ZERO)
-        # The scale of h comes last.
-        self._held = np.array([1, 1, 1, 0, 0, 0, len(live), h @ z, z @ z, h @ y, y @ z, 1], np.float64)
+        self._live_count = np.array([len(live)], np.uint64)
+        self._pending = np.zeros(len(Pending._fields))
+        self._scales, self._products = np.array(Scales()), np.array(Products(h @ z, z @ z, h @ y, y @ z))
 
     def learn(self, data: Transitions, rows: tuple[Any, ...]) -> bool:
         pair = [csr_arrays(as_sparse(x)) for x in (data.features, data.next_features)]
         learn = _kernel(self.plan, *(tuple(array.dtype for array in arrays) for arrays in pair))
-        return learn(self._table, self._live, self._held, self.tally[0], self.settings, rows, *pair)
+        carried = (self._pending, self._scales, self._products, self.tally[0])
+        return learn(self._table, self._live, self._live_count, carried, self.settings, rows, *pair)
 
     def vector(self, name: str, features: Integers | slice = slice(None)) -> Floats:
-        pending, stored = Pending(*self._held[:-1]), self._table[features, self.plan.vectors.index(name)]
-        if lazy := {"weights": pending.w, "secondary": pending.h, "lag": pending.lag}.get(name):
-            stored = stored + lazy * self._table[features, self.plan.columns[2]]
-        scales = {"trace": pending.scale, "plain_trace": pending.y_scale, "secondary": float(self._held[-1])}
-        return np.asarray(stored * scales.get(name, 1.0))
+        column, scales = self.plan.vectors.index(name), Scales(*self._scales)
+        if pending := dict(zip(("weights", "secondary", "lag"), self._pending, strict=True)).get(name):
+            values = pending * self._table[features, self.plan.columns[2]]
+            values += self._table[features, column]
+        else:
+            values = np.array(self._table[features, column])
+        if (scale := {"trace": scales.z, "plain_trace": scales.y, "secondary": scales.h}.get(name, 1)) != 1:
+            values *= scale
+        return np.asarray(values)
 
 
 def _width(plan: Plan) -> int:
     """A power of two, so that no row straddles cache lines. The last column is scratch space if needed."""
     return 1 << (len(plan.vectors) + plan.needs_norms - 1).bit_length()
+
+
+@inlined
+def _four(saved: Floats) -> tuple[float, float, float, float]:
+    return saved[0], saved[1], saved[2], saved[3]
 
 
 @functools.cache
@@ -92,127 +127,168 @@ def _kernel(plan: Plan, *matrix_dtypes: tuple[Any, ...]) -> Callable[..., bool]:
     keeps_z_z = secondary or "z_z" in plan.rule.reads
 
     @inlined
-    def by_column(table: Any, w: float, h: float, lag: float) -> Any:
-        pack = with_lane(zeros(table, width), w, w_at)
-        pack = with_lane(pack, h, h_at) if secondary else pack
-        return with_lane(pack, lag, lag_at) if averaged else pack
+    def as_pack(table: Any, numbers: Columns) -> Any:
+        pack = with_lane(zeros(table, width), numbers.w, w_at)
+        pack = with_lane(pack, numbers.h, h_at) if secondary else pack
+        pack = with_lane(pack, numbers.u, u_at) if traced else pack
+        pack = with_lane(pack, numbers.lag, lag_at) if averaged else pack
+        return with_lane(pack, numbers.y, y_at) if hybrid else pack
 
     @inlined
-    def measure(
-        table: Any, pending: Pending, h_scale: float, x: Any, next_x: Any, discount: float
-    ) -> tuple[Dots, float]:
-        """The dot products, and y·x."""
-        zero = zeros(table, width)
-        now, then = gather(table, zero, x), gather(table, zero, next_x)
-        if traced:
-            lazy = by_column(table, pending.w, pending.h, 0.0)
-            now, then = now + lane(now, u_at) * lazy, then + lane(then, u_at) * lazy
-        with_w = (lane(now, w_at), discount * lane(then, w_at) - lane(now, w_at))
-        with_h = (h_scale * lane(now, h_at) if secondary else 0.0, pending.h_z, pending.h_y)
-        with_z = (pending.scale * lane(now, u_at) if traced else 0.0, pending.z_z)
-        norms = own_products(table, zero, width - 1, x, next_x, discount) if needs_norms else (0.0, 0.0, 0.0)
-        return Dots(*with_w, *with_h, *with_z, *norms), pending.y_scale * lane(now, y_at)
+    def dots_with(table: Any, x: Any) -> Columns:
+        """A one-hot row is read number by number. In a pack, h would wait for the last step's change to w."""
+        if is_one_hot(x):
+            at, by = x[2][x[0]], x[3][x[0]]
+            return Columns(by * table[at, w_at], by * table[at, h_at], by * table[at, u_at], 0.0, by * table[at, y_at])
+        sums = gather(table, zeros(table, width), x)
+        return Columns(lane(sums, w_at), lane(sums, h_at), lane(sums, u_at), 0.0, lane(sums, y_at))
 
     @inlined
-    def fold(
-        table: Any, live: Any, pending: Pending, scale: float, y_scale: float, newest: float, gain: float
-    ) -> Pending:
-        """Entries that are negligible beside the newest stop being live."""
-        lazy, kept = by_column(table, pending.w, pending.h, pending.lag), 0
-        for index in live[: int(pending.live_count)]:
-            row = load(table, (index, 0), lazy)
-            z, y = scale * lane(row, u_at), y_scale * lane(row, y_at) if hybrid else 0.0
-            stays = not (abs(z) <= _NEGLIGIBLE * newest * gain and abs(y) <= _NEGLIGIBLE * newest)
-            row = with_lane(row + lane(row, u_at) * lazy, ((z or _ALMOST_ZERO) if hybrid else z) * stays, u_at)
-            store(table, (index, 0), with_lane(row, y * stays, y_at) if hybrid else row)
-            live[kept] = index
-            kept += stays
-        return Pending(1.0, 1.0, 1.0, 0.0, 0.0, 0.0, float(kept), *pending[7:])
+    def add_one(table: Any, at: Any, value: float, amounts: Columns) -> None:
+        if not is_absent(amounts.w):
+            table[at, w_at] += value * amounts.w
+        if secondary and not is_absent(amounts.h):
+            table[at, h_at] += value * amounts.h
+        if averaged:
+            table[at, lag_at] += value * amounts.lag
 
     @inlined
-    def move_traces(table: Any, live: Any, pending: Pending, change: Change, x: Any) -> Pending:
-        start, stop, columns, values = x
-        scale, y_scale = pending.scale * change.z_decay, pending.y_scale * change.y_decay if hybrid else 1.0
-        if not _SMALLEST_SCALE * pending.peak_scale <= abs(scale) <= _LARGEST_SCALE or y_scale < _SMALLEST_SCALE:
-            newest = abs(values[start]) if stop > start else 0.0
-            pending, scale, y_scale = fold(table, live, pending, scale, y_scale, newest, abs(change.z_gain)), 1.0, 1.0
-        added = change.z_gain / scale * with_lane(by_column(table, -pending.w, -pending.h, -pending.lag), 1.0, u_at)
-        added, live_count = with_lane(added, 1 / y_scale, y_at) if hybrid else added, int(pending.live_count)
+    def add(table: Any, amounts: Columns, x: Any) -> None:
+        if is_absent(amounts.w) and is_absent(amounts.h):
+            return
+        if is_one_hot(x):
+            add_one(table, x[2][x[0]], x[3][x[0]], amounts)
+        else:
+            scatter(table, as_pack(table, amounts), x)
+
+    @inlined
+    def add_to_trace(table: Any, live: Any, live_count: Any, amounts: Columns, x: Any) -> Any:
+        """As `add`, for the traces too. Whether a feature is live is too hard to predict for a branch."""
+        (start, stop, columns, values), added = x, as_pack(table, amounts)
         for k in range(start, stop):
-            row = load(table, (columns[k], 0), added)
-            live[live_count] = columns[k]
-            live_count += lane(row, u_at) == 0
-            row = row + values[k] * added
-            store(table, (columns[k], 0), with_lane(row, lane(row, u_at) or _ALMOST_ZERO, u_at))
-        return Pending(
-            scale, max(pending.peak_scale, abs(scale)), y_scale, *pending[3:6], float(live_count), *pending[7:]
-        )
+            at = columns[k]
+            old = table[at, u_at]
+            live[live_count] = at
+            live_count += np.uint64(old == 0)
+            if is_one_hot(x) and not hybrid:
+                add_one(table, at, values[k], amounts)
+                table[at, u_at] = old + values[k] * amounts.u
+            else:
+                store(table, (at, 0), load(table, (at, 0), added) + values[k] * added)
+            if table[at, u_at] == 0:
+                table[at, u_at] = _ALMOST_ZERO
+        return live_count
 
     @inlined
-    def move_along_trace(
-        table: Any, pending: Pending, h_scale: float, dot: Dots, y_x: float, change: Change, x: Any, next_x: Any
-    ) -> Pending:
-        along = change.w.z * pending.scale
-        lazy = (pending.w + along, pending.h + change.h.z * pending.scale / h_scale, pending.lag + change.age * along)
-        if not keeps_z_z:
-            return Pending(*pending[:3], *lazy, *pending[6:])
-        zero, (decay, gain, y_decay), h = zeros(table, width), change[:3], change.h
-        now, then = gather(table, zero, x), gather(table, zero, next_x)
-        z_x, kept = pending.scale * lane(now, u_at), 1 - change.h_shrink
+    def fold(table: Any, live: Any, live_count: Any, c: Pending, scales: Scales, newest: float, gain: float) -> Any:
+        """Apply c and the traces' scales. Entries that are negligible beside the newest stop being live."""
+        pending, kept = as_pack(table, Columns(c.w, c.h, 0.0, c.lag, 0.0)), np.uint64(0)
+        far = table.size > _CACHED_ENTRIES
+        for k in range(live_count):
+            if far and k + _FOLDS_AHEAD < live_count:
+                prefetch(table, (live[k + _FOLDS_AHEAD], 0))
+            at = live[k]
+            u = table[at, u_at]
+            z, y = scales.z * u, scales.y * table[at, y_at] if hybrid else 0.0
+            stays = not (abs(z) <= _NEGLIGIBLE * newest * gain and (not hybrid or abs(y) <= _NEGLIGIBLE * newest))
+            row = load(table, (at, 0), pending) + u * pending
+            row = with_lane(row, ((z or _ALMOST_ZERO) if hybrid else z) * stays, u_at)
+            store(table, (at, 0), with_lane(row, y * stays, y_at) if hybrid else row)
+            live[kept] = at
+            kept += np.uint64(stays)
+        return kept
+
+    @inlined
+    def measure(table: Any, c: Pending, scales: Scales, products: Products, x: Any, next_x: Any, row: Row) -> Any:
+        """The rule's dot products, and y·x."""
+        now, then, discount = dots_with(table, x), dots_with(table, next_x), continuation(row)
+        w_x, w_next, h_x = now.w, then.w, now.h
+        if traced:
+            w_x, w_next, h_x = w_x + c.w * now.u, w_next + c.w * then.u, h_x + c.h * now.u
+        with_h = (scales.h * h_x if secondary else 0.0, products.h_z, products.h_y)
+        with_z = (scales.z * now.u if traced else 0.0, products.z_z)
+        zero = zeros(table, width)
+        norms = own_products(table, zero, width - 1, x, next_x, discount) if needs_norms else (0.0, 0.0, 0.0)
+        return Dots(w_x, discount * w_next - w_x, *with_h, *with_z, *norms), scales.y * now.y
+
+    @inlined
+    def products_after(
+        table: Any, scales: Scales, old: Products, dot: Dots, y_x: float, change: Change, x: Any, next_x: Any
+    ) -> Products:
+        """x must be in the traces already."""
+        (decay, gain, y_decay), h, kept = change[:3], change.h, 1 - change.h_shrink
+        now = dots_with(table, x)
+        then = now if is_absent(h.next_x) else dots_with(table, next_x)
+        z_x = scales.z * now.u
         z_z = decay * (decay * dot.z_z + gain * dot.z_x) + gain * z_x
         h_z = kept * (decay * dot.h_z + gain * dot.h_x) + h.z * z_z + h.x * z_x
-        h_z = plus(h_z, h.next_x, pending.scale * lane(then, u_at))
-        y_z = y_decay * (decay * pending.y_z + gain * y_x) + z_x
-        h_y = (
-            kept * (y_decay * dot.h_y + dot.h_x) + h.z * y_z + pending.y_scale * lane(h.x * now + h.next_x * then, y_at)
-        )
-        with_y = (h_y, y_z) if hybrid else (0.0, 0.0)
-        return Pending(*pending[:3], *lazy, pending.live_count, h_z, z_z, *with_y)
+        h_z = plus(h_z, h.next_x, scales.z * then.u)
+        if not hybrid:
+            return Products(h_z, z_z, 0.0, 0.0)
+        y_z = y_decay * (decay * old.y_z + gain * y_x) + z_x
+        h_y = kept * (y_decay * dot.h_y + dot.h_x) + h.z * y_z + scales.y * (h.x * now.y + h.next_x * then.y)
+        return Products(h_z, z_z, h_y, y_z)
 
     @inlined
-    def shrink(table: Any, pending: Pending, h_scale: float) -> tuple[Pending, float]:
-        """Only when the scale is about to leave the range of floats does this touch every feature."""
-        if _SMALLEST_H_SCALE < abs(h_scale) < 1 / _SMALLEST_H_SCALE:
-            return pending, h_scale
-        for index in range(len(table)):
-            table[index, h_at] *= h_scale
-        return Pending(*pending[:4], pending.h * h_scale, *pending[5:]), 1.0
+    def shrink(table: Any, c: Pending, scales: Scales, share: float) -> tuple[Pending, Scales]:
+        """Only when the scale of h is about to leave the range of floats does this touch every feature."""
+        scale = scales.h * (1 - share)
+        if not _SMALLEST_H_SCALE < abs(scale) < 1 / _SMALLEST_H_SCALE:
+            for index in range(len(table)):
+                table[index, h_at] *= scale
+            c, scale = Pending(c.w, c.h * scale, c.lag), 1.0
+        return c, Scales(scales.z, scales.y, scale, scales.peak)
 
     @inlined
-    def add(table: Any, to_w: float, to_h: float, per_h: float, age: float, x: Any) -> None:
-        if not (is_absent(to_w) and is_absent(to_h)):
-            scatter(table, by_column(table, to_w, 0.0 if is_absent(to_h) else to_h * per_h, age * to_w), x)
+    def stored(to_w: float, to_h: float, scales: Scales, change: Change) -> Columns:
+        """A move of w and h, as the table holds it."""
+        is_unscaled = is_absent(to_h) or is_absent(change.h_shrink)
+        return Columns(to_w, to_h if is_unscaled else to_h / scales.h, 0.0, change.age * to_w, 0.0)
 
     def learn(
-        table: Any, live: Any, held: Any, saved: Any, settings: Settings, rows: Any, features: Any, next_features: Any
+        table: Any, live: Any, counter: Any, saved: Any, settings: Settings, rows: Any, features: Any, successors: Any
     ) -> bool:
         assert table.shape[1] == width  # Lets the compiler index rows with a shift.
-        last, far = len(rows[0]) - 1, table.size > _CACHED_ENTRIES
-        tally, h_scale = read_tally(saved), held[11]
-        pending = Pending(
-            held[0], held[1], held[2], held[3], held[4], held[5], held[6], held[7], held[8], held[9], held[10]
-        )
-        # The last row is measured once more, to see what its own update did.
-        for visit in range(last + 2):
-            t = np.uint64(min(visit, last))
-            row, x, next_x = read_row(rows, t), entries(features, t), entries(next_features, t)
-            if far and visit + _ROWS_AHEAD <= last:
-                prefetch_row(table, features, next_features, t + np.uint64(_ROWS_AHEAD))
-            dot, y_x = measure(table, pending, h_scale, x, next_x, continuation(row))
-            if visit > last or not is_sound(dot, tally):
+        count, far, t = np.uint64(len(rows[0])), table.size > _CACHED_ENTRIES, np.uint64(0)
+        c, live_count, tally = Pending(saved[0][0], saved[0][1], saved[0][2]), counter[0], read_tally(saved[3])
+        scales, products = Scales(*_four(saved[1])), Products(*_four(saved[2]))
+        for t in range(count):
+            row, x, next_x = read_row(rows, t), entries(features, t), entries(successors, t)
+            if far and t + _ROWS_AHEAD < count:
+                prefetch_row(table, features, successors, t + _ROWS_AHEAD)
+            dot, y_x = measure(table, c, scales, products, x, next_x, row)
+            if not is_sound(dot, tally):
                 break
             change, tally = advance(row, dot, tally, settings)
             if not is_absent(change.h_shrink):
-                pending, h_scale = shrink(table, pending, h_scale * (1 - change.h_shrink))
+                c, scales = shrink(table, c, scales, change.h_shrink)
+            to_x = stored(change.w.x, change.h.x, scales, change)
             if traced:
-                pending = move_traces(table, live, pending, change, x)
-                pending = move_along_trace(table, pending, h_scale, dot, y_x, change, x, next_x)
-            add(table, change.w.x, change.h.x, 1 / h_scale, change.age, x)
-            add(table, change.w.next_x, change.h.next_x, 1 / h_scale, change.age, next_x)
-        write_fields(held, (*pending[:], h_scale))
-        write_fields(saved, tally)
-        return is_sound(dot, tally)
+                z, y = scales.z * change.z_decay, scales.y * change.y_decay if hybrid else 1.0
+                scales = Scales(z, y, scales.h, max(scales.peak, abs(z)))
+                if not _SMALLEST_SCALE * scales.peak <= abs(z) <= _LARGEST_SCALE or y < _SMALLEST_SCALE:
+                    newest = abs(x[3][x[0]]) if x[1] > x[0] else 0.0
+                    live_count = fold(table, live, live_count, c, scales, newest, abs(change.z_gain))
+                    c, scales = Pending(0.0, 0.0, 0.0), Scales(1.0, 1.0, scales.h, 1.0)
+                to_u = change.z_gain / scales.z
+                to_x = Columns(to_x.w - c.w * to_u, to_x.h - c.h * to_u, to_u, to_x.lag - c.lag * to_u, 1 / scales.y)
+                live_count = add_to_trace(table, live, live_count, to_x, x)
+                to_z = stored(change.w.z * scales.z, change.h.z * scales.z, scales, change)
+                c = Pending(c.w + to_z.w, c.h + to_z.h if secondary else 0.0, c.lag + to_z.lag if averaged else 0.0)
+                if keeps_z_z:
+                    products = products_after(table, scales, products, dot, y_x, change, x, next_x)
+            else:
+                add(table, to_x, x)
+            add(table, stored(change.w.next_x, change.h.next_x, scales, change), next_x)
+        write_fields(saved[0], c)
+        write_fields(saved[1], scales)
+        write_fields(saved[2], products)
+        write_fields(saved[3], tally)
+        counter[0] = live_count
+        # The last row is measured once more, to see what its own update did.
+        x, next_x = entries(features, t), entries(successors, t)
+        return is_sound(measure(table, c, scales, products, x, next_x, read_row(rows, t))[0], tally)
 
     matrices = [numba.types.Tuple([read_only(dtype, 1, "C") for dtype in dtypes]) for dtypes in matrix_dtypes]
-    state = (numba.float64[:, ::1], numba.uint32[::1], numba.float64[::1], numba.float64[::1])
+    state = (numba.float64[:, ::1], numba.uint32[::1], numba.uint64[::1], numba.types.UniTuple(numba.float64[::1], 4))
     return variant(learn, (*state, SETTINGS_TYPE, ROWS_TYPE, *matrices), plan.identity)
