@@ -16,6 +16,14 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.extending import register_jitable
 
+from tdlab.errors import InputError
+
+if numba.config.DISABLE_JIT:
+    raise InputError(
+        "NUMBA_DISABLE_JIT is set, but tdlab's kernels use vector instructions that have no Python form. Unset it. "
+        "To debug a rule, call its functions directly: they are plain Python."
+    )
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Full fast-math would assume that there is no NaN, and so hide divergence.
