@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from oracles import as_transitions, random_rows, sums
+from oracles import as_transitions, random_rows, scrambled_csr, sums
 from scipy import sparse
 
 import tdlab as td
@@ -103,3 +103,21 @@ def test_the_product_of_one_samples_terms_is_biased():
     exact = -((1 - discount) ** 2) * w
     assert np.mean([direction(a, c, e) for a in samples for c in samples for e in samples]) == pytest.approx(exact)
     assert np.mean([direction(sample) for sample in samples]) == pytest.approx(exact - discount**2 * w)
+
+
+def test_a_sparse_trace_that_fades_and_swells_again_is_kept():
+    rows = random_rows(1, rows=120, features=40, density=0.02, end_chance=0)
+    rows["ratios"] = np.repeat([1, 1e-3, 1e3, 1], [40, 10, 10, 60])
+    moments, carried = Moments.zero(40), np.zeros(40)
+    for part in (slice(20), slice(20, None)):
+        moments, carried = moments.plus(as_transitions(rows, sparse.csr_array)[part], 1, carried)
+    assert_allclose(moments.a.toarray(), sums(rows, 1)[0], rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("density", [0.002, 0.05])
+def test_sparse_sums_over_more_features_than_rows(density):
+    rows = random_rows(2, rows=60, features=400, density=density)
+    moments, _ = Moments.zero(400).plus(as_transitions(rows, scrambled_csr), 0.7, np.zeros(400))
+    a, b, _ = sums(rows, 0.7)
+    assert_allclose(moments.a.toarray(), a, atol=1e-12)
+    assert_allclose(moments.b, b, atol=1e-12)

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from tdlab.arrays import Flags, Floats, Integers, scale_rows
+from tdlab.compiling import kernel
 from tdlab.errors import DivergenceError
 from tdlab.solvers.moments import differences
 from tdlab.solvers.traces import accumulate
@@ -19,6 +20,13 @@ from tdlab.transitions import Transitions
 
 def ends(data: Transitions) -> Flags:
     return data.terminated | data.truncated
+
+
+def _sums_are_finite(matrix: Any) -> bool:
+    """A screen for NaN and infinity that reads the entries once."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums = matrix.data if sparse.issparse(matrix) else matrix @ np.ones(matrix.shape[1], matrix.dtype)
+    return bool(np.isfinite(sums).all())
 
 
 @dataclass
@@ -34,7 +42,8 @@ class Lookahead:
 
     def ready(self, data: Transitions, steps: int) -> Transitions | None:
         """Take in rows, and give out those whose targets are now known."""
-        data.require_finite()
+        if not (_sums_are_finite(data.features) and _sums_are_finite(data.next_features)):
+            data.require_finite()
         if self.horizon is None and not ends(data).any():
             self.waiting += (Transitions.concatenate([data]),)
             return None
@@ -78,4 +87,23 @@ def _partial(data: Transitions, horizon: int, count: int) -> tuple[Floats, Any]:
     while len(bands) < min(horizon, len(data)) and bands[-1].any():
         bands.append(bands[-1][:-1] * onward[len(bands) - 1 :])
     weights: Any = sparse.diags_array(bands, offsets=range(len(bands)), format="csr")[:count]
-    return weights @ data.rewards, data[:count].features - weights @ differences(data)
+    if not (isinstance(data.features, np.ndarray) and isinstance(data.next_features, np.ndarray)):
+        return weights @ data.rewards, data[:count].features - weights @ differences(data)
+    successors = np.empty((count, data.features.shape[1]))
+    pair = (np.ascontiguousarray(x) for x in (data.features, data.next_features))
+    _subtract_differences(successors, (weights.indptr, weights.indices, weights.data), data.continuation, *pair)
+    return weights @ data.rewards, successors
+
+
+@kernel
+def _subtract_differences(out: Floats, weights: Any, discounts: Floats, features: Any, next_features: Any) -> None:
+    """X - W(X - γ'X') for dense rows. Whole-matrix products would pass through memory five times."""
+    starts, steps, values = weights
+    for t in range(len(out)):
+        row = out[t]
+        for i in range(len(row)):
+            row[i] = features[t, i]
+        for k in range(starts[t], starts[t + 1]):
+            x, next_x, weight, discount = features[steps[k]], next_features[steps[k]], values[k], discounts[steps[k]]
+            for i in range(len(row)):
+                row[i] -= weight * (x[i] - discount * next_x[i])

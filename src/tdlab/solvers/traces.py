@@ -1,10 +1,11 @@
 """Eligibility traces for a whole block of rows at once: z_t = decay_t z_(t-1) + gain_t x_t."""
 
+from typing import Any
+
 import numpy as np
-from scipy import sparse
 from scipy.linalg import lapack
 
-from tdlab.arrays import Floats, Matrix, Sparse, as_dense, scale_rows
+from tdlab.arrays import Floats, scale_rows
 from tdlab.errors import InputError
 from tdlab.transitions import Transitions
 
@@ -28,10 +29,11 @@ def emphasised(data: Transitions, trace_decay: float, carried: float) -> tuple[T
     return Transitions(**data.arrays() | {"interest": emphasis}), float(outgoing[-1] * follow_on[-1])
 
 
-def block_traces(
-    data: Transitions, trace_decay: float, carried: Floats, emphatic: bool = False
-) -> tuple[Matrix, Floats]:
-    """Each row's z = ρ(γλz + x), in float64, and the γλz to carry on. If emphatic, x is times its interest."""
+def block_traces(data: Transitions, trace_decay: float, carried: Floats, emphatic: bool = False) -> tuple[Any, Floats]:
+    """Each row's z = ρ(γλz + x), in float64, and the γλz to carry on. If emphatic, x is times its interest.
+
+    The rows come as a matrix, or as `SparseTraces`.
+    """
     traces = scale_rows(data.ratios * data.interest if emphatic else data.ratios, data.features)
     if trace_decay == 0:
         return traces, carried
@@ -41,15 +43,8 @@ def block_traces(
         from tdlab.solvers.kernels import add_decayed_rows
 
         add_decayed_rows(traces, decays, carried)
-    else:
-        traces = _scan(traces, decays, carried)
-    return traces, outgoing[-1] * as_dense(traces[-1:])[0]
+        return traces, outgoing[-1] * traces[-1]
+    from tdlab.solvers.sparse_traces import SparseTraces
 
-
-def _scan(traces: Sparse, decays: Floats, carried: Floats) -> Sparse:
-    """The recurrence by doubling: after round k, each row holds its last 2^k terms."""
-    traces = sparse.vstack([sparse.csr_array(carried[None]), traces], format="csr")
-    shift = sparse.diags_array(decays, offsets=-1, format="csr")
-    while shift.nnz and shift.max() > np.finfo(float).eps:
-        traces, shift = traces + shift @ traces, shift @ shift
-    return traces[1:]
+    scattered = SparseTraces.of(traces, decays, carried)
+    return scattered, outgoing[-1] * (scattered.T @ np.eye(1, len(data), len(data) - 1)[0])
