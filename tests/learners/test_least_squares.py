@@ -108,10 +108,16 @@ def test_the_product_of_one_samples_terms_is_biased():
 def test_a_sparse_trace_that_fades_and_swells_again_is_kept():
     rows = random_rows(1, rows=120, features=40, density=0.02, end_chance=0)
     rows["ratios"] = np.repeat([1, 1e-3, 1e3, 1], [40, 10, 10, 60])
+    rows["discount"] = np.full(120, 0.99)
+    rows["features"][40:60] = 0
     moments, carried = Moments.zero(40), np.zeros(40)
     for part in (slice(20), slice(20, None)):
         moments, carried = moments.plus(as_transitions(rows, sparse.csr_array)[part], 1, carried)
-    assert_allclose(moments.a.toarray(), sums(rows, 1)[0], rtol=1e-9, atol=1e-12)
+    z, a = np.zeros(40), np.zeros((40, 40))
+    for x, next_x, ratio in zip(rows["features"], rows["next_features"], rows["ratios"], strict=True):
+        z = ratio * (0.99 * z + x)
+        a += np.outer(z, x - 0.99 * next_x)
+    assert_allclose(moments.a.toarray(), a, rtol=1e-9, atol=1e-12)
 
 
 @pytest.mark.parametrize("density", [0.002, 0.05])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tdlab.arrays import Floats, Integers
-from tdlab.engines.plan import Plan, Settings, Tally
+from tdlab.engines.plan import Plan, ScalarState, Settings
 from tdlab.transitions import Transitions
 
 
@@ -26,7 +26,7 @@ class Engine(ABC):
         self.settings = settings
         self.feature_count = int(settings.feature_count)
         self.shape = vectors["weights"].shape
-        self.tally = np.tile(Tally(), (math.prod(self.shape[1:]), 1))
+        self.tally = np.tile(ScalarState(), (math.prod(self.shape[1:]), 1))
 
     @abstractmethod
     def learn(self, data: Transitions, rows: tuple[Any, ...]) -> bool:

@@ -71,7 +71,7 @@ class Settings(NamedTuple):
     feature_count: float
 
 
-class Tally(NamedTuple):
+class ScalarState(NamedTuple):
     """The scalars that a learner carries from step to step."""
 
     steps: float = 0.0
@@ -84,6 +84,9 @@ class Tally(NamedTuple):
     reach_sum: float = 0.0
     reach_square_sum: float = 0.0
     x_x_sum: float = 0.0
+
+
+Tally = ScalarState
 
 
 class Change(NamedTuple):
@@ -101,7 +104,7 @@ class Change(NamedTuple):
 
 ROWS_TYPE = types.Tuple([read_only(kind) for kind in Row.__annotations__.values()])
 COLUMNS_TYPE = types.Tuple([read_only(kind, 2) for kind in Row.__annotations__.values()])
-STEPS, SCALE = Tally._fields.index("steps"), Tally._fields.index("scale")
+STEPS, SCALE = ScalarState._fields.index("steps"), ScalarState._fields.index("scale")
 SETTINGS_TYPE = types.NamedUniTuple(types.float64, len(Settings._fields), Settings)
 _UNKNOWN = np.float64(math.nan)
 
@@ -127,8 +130,8 @@ def column_of(rows: Any, k: int) -> Any:
 
 
 @inlined
-def read_tally(saved: Floats) -> Tally:
-    return Tally(saved[0], saved[1], saved[2], saved[3], saved[4], saved[5], saved[6], saved[7])
+def read_tally(saved: Floats) -> ScalarState:
+    return ScalarState(saved[0], saved[1], saved[2], saved[3], saved[4], saved[5], saved[6], saved[7])
 
 
 @inlined

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tdlab.compiling import inlined
-from tdlab.engines.plan import AUTOMATIC, Change, Plan, Row, Settings, Tally
+from tdlab.engines.plan import AUTOMATIC, Change, Plan, Row, ScalarState, Settings
 from tdlab.engines.simd import is_absent
 from tdlab.errors import GROWTH_LIMIT
 from tdlab.rules import Dots, Move, Step, Trace
@@ -17,7 +17,7 @@ def continuation(row: Row) -> float:
 
 
 @inlined
-def is_sound(dot: Dots, tally: Tally) -> bool:
+def is_sound(dot: Dots, tally: ScalarState) -> bool:
     """Whether predictions are in bounds. NaN or infinity among the features fails this too."""
     return (abs(dot.w_x) + abs(dot.w_change)) * (1 / GROWTH_LIMIT) <= tally.scale and abs(dot.h_x) < math.inf
 
@@ -29,7 +29,7 @@ def plus(total: Any, coefficient: float, value: Any) -> Any:
 
 
 @inlined
-def derive_step_sizes(row: Row, reach: float, tally: Tally, settings: Settings) -> tuple[float, float]:
+def derive_step_sizes(row: Row, reach: float, tally: ScalarState, settings: Settings) -> tuple[float, float]:
     """α and β, where they are to come from the rows so far.
 
     A row's reach is about how far a step size of 1 would move its own prediction, per unit of error.
@@ -64,7 +64,7 @@ def _without_trace(move: Move, gain: float) -> Move:
     return Move(0.0, plus(move.z * gain, move.x, 1.0), move.next_x)
 
 
-def scalar_step(plan: Plan) -> Callable[[Row, Dots, Tally, Settings], tuple[Change, Tally]]:
+def scalar_step(plan: Plan) -> Callable[[Row, Dots, ScalarState, Settings], tuple[Change, ScalarState]]:
     """A function from a row and its dot products to the coefficients that an engine applies."""
     trace_of, update_of = plan.rule.trace, plan.rule.update
     secondary, traced, automatic = plan.rule.secondary, plan.traced, plan.automatic
@@ -88,7 +88,7 @@ def scalar_step(plan: Plan) -> Callable[[Row, Dots, Tally, Settings], tuple[Chan
         return Dots(*dot[:3], *with_h, new_z_x, new_z_z, *dot[7:])
 
     @inlined
-    def advance(row: Row, dot: Dots, tally: Tally, settings: Settings) -> tuple[Change, Tally]:
+    def advance(row: Row, dot: Dots, tally: ScalarState, settings: Settings) -> tuple[Change, ScalarState]:
         discount, trace_decay = continuation(row), settings.trace_decay if traced else 0.0
         returns = (row.reward + dot.w_change, row.ratio, discount, tally.incoming_discount)
         decays = (trace_decay, 0.0 if row.truncated else trace_decay)
@@ -105,7 +105,7 @@ def scalar_step(plan: Plan) -> Callable[[Row, Dots, Tally, Settings], tuple[Chan
             reach = mass * (row.ratio / unit.gain if 0 < unit.gain < row.ratio else 1.0)
             reach *= max(dot.x_x, dot.change_change / 2)
             statistics = (mass, tally.reach_sum + reach, tally.reach_square_sum + reach * reach, x_x_sum)
-            alpha, beta = derive_step_sizes(row, reach, Tally(*tally[:4], *statistics), settings)
+            alpha, beta = derive_step_sizes(row, reach, ScalarState(*tally[:4], *statistics), settings)
 
         step = Step(*returns, *decays, *weighting, parameter, alpha, beta)
         trace = Trace(*_padded(trace_of(step, declared(dot))))
@@ -116,6 +116,6 @@ def scalar_step(plan: Plan) -> Callable[[Row, Dots, Tally, Settings], tuple[Chan
             w, h = _without_trace(w, trace.gain), _without_trace(h, trace.gain)
         carried = (max(tally.scale, abs(row.reward)), 0.0 if row.truncated else discount, float(trace.memory))
         change = Change(float(trace.decay), float(trace.gain), y_decay, float(h_shrink), tally.steps, w, h)
-        return change, Tally(steps, *carried, *statistics)
+        return change, ScalarState(steps, *carried, *statistics)
 
     return advance

@@ -11,7 +11,7 @@ from tdlab.archive import shaped_floats, within
 from tdlab.arrays import Floats, Integers
 from tdlab.engines.blocked import BlockedEngine
 from tdlab.engines.dense import DenseEngine
-from tdlab.engines.plan import AUTOMATIC, SCALE, STEPS, Plan, Settings, Tally, rows_of
+from tdlab.engines.plan import AUTOMATIC, SCALE, STEPS, Plan, ScalarState, Settings, rows_of
 from tdlab.engines.sparse import SparseEngine
 from tdlab.errors import DivergenceError, InputError
 from tdlab.learners.base import Learner, State
@@ -74,7 +74,7 @@ class RuleState(State):
         if self.lookahead is not None and self.lookahead.waiting:
             waiting = Transitions.concatenate(self.lookahead.waiting)
             arrays |= {f"waiting/{name}": array for name, array in waiting.arrays().items()}
-        tally = dict(zip(Tally._fields, self.engine.tally.T, strict=True))
+        tally = dict(zip(ScalarState._fields, self.engine.tally.T, strict=True))
         return {**arrays, **tally, "sparse": isinstance(self.engine, SparseEngine)}
 
 
@@ -153,7 +153,7 @@ class RuleLearner(Learner[RuleState]):
         predictions = arrays["weights"].shape[1:]
         vectors = {name: shaped_floats(arrays, name, feature_count, *predictions) for name in self.plan().vectors}
         state = RuleState(self, vectors, bool(arrays["sparse"]))
-        state.engine.tally.T[:] = [shaped_floats(arrays, name, len(state.engine.tally)) for name in Tally._fields]
+        state.engine.tally.T[:] = [shaped_floats(arrays, name, len(state.engine.tally)) for name in ScalarState._fields]
         if state.lookahead is not None and (waiting := within(arrays, "waiting")):
             state.lookahead.waiting = (Transitions(**waiting),)
         return state

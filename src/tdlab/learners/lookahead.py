@@ -25,7 +25,7 @@ def ends(data: Transitions) -> Flags:
 def _sums_are_finite(matrix: Any) -> bool:
     """A screen for NaN and infinity that reads the entries once."""
     with np.errstate(over="ignore", invalid="ignore"):
-        sums = matrix.data if sparse.issparse(matrix) else matrix @ np.ones(matrix.shape[1], matrix.dtype)
+        sums = matrix @ np.ones(matrix.shape[1], matrix.dtype) if isinstance(matrix, np.ndarray) else matrix.data
     return bool(np.isfinite(sums).all())
 
 

@@ -35,7 +35,8 @@ class SparseTraces:
     @classmethod
     def of(cls, terms: Sparse, decays: Floats, carried: Floats) -> Self:
         by_feature = terms.T.tocsr()
-        arrays = _decay_columns(*_arrays(by_feature), np.ascontiguousarray(decays), np.array(carried, float))
+        entries = (by_feature.indptr.astype(np.int64), by_feature.indices.astype(np.int64), by_feature.data)
+        arrays = _decay_columns(*entries, np.ascontiguousarray(decays), np.array(carried, float))
         return cls(TransposedTraces(_from_arrays(*arrays, by_feature.shape)))
 
     def toarray(self) -> Floats:
@@ -85,7 +86,7 @@ def _product(left: Any, right: Any, width: int) -> tuple[Floats, Integers, Integ
 def _decay_columns(
     starts: Integers, rows: Integers, terms: Floats, decays: Floats, carried: Floats
 ) -> tuple[Floats, Integers, Integers]:
-    """z_t = decay_t z_(t-1) + term_t, from a CSC matrix with sorted rows to the data, indices and indptr of another.
+    """The data, indices and indptr of Zᵀ, where z_t = decay_t z_(t-1) + term_t. Each feature has its terms in order.
 
     An entry is dropped once it is negligible beside its last term, however much later ratios may swell it.
     """
@@ -98,18 +99,18 @@ def _decay_columns(
     for filling in (False, True):  # The first pass only counts.
         values, places, size = np.empty(size), np.empty(size, np.int32), 0
         for feature in range(len(carried)):
-            k, stop, t, z = starts[feature], starts[feature + 1], np.int64(0), carried[feature]
+            k, stop, t, z = starts[feature], starts[feature + 1], 0, carried[feature]
             fade = 1.0 if z else 0.0
             while t < count:
                 if not fade * swelling[t] > _NEGLIGIBLE:
                     if k == stop:
                         break
-                    t, z = np.int64(rows[k]), 0.0
+                    t, z = rows[k], 0.0
                 z, fade = z * decays[t], fade * decays[t]
                 while k < stop and rows[k] == t:
                     z, fade, k = z + terms[k], 1.0, k + 1
                 if filling:
                     values[size], places[size] = z, t
-                size, t = size + 1, t + np.int64(1)
+                size, t = size + 1, t + 1
             ends[feature + 1] = size
     return values, places, ends
