@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy import sparse
 
 from tdlab import checks
 from tdlab.archive import shaped
@@ -68,7 +69,8 @@ class _Sums(State):
     def arrays(self) -> dict[str, Any]:
         arrays: dict[str, Any] = {"carried": self.carried, "start": self.start, "follow_on": self.follow_on or 0.0}
         for index, batch in enumerate(self.batches):
-            arrays |= {f"{name}{index}": sums for name, sums in vars(batch).items()}
+            for name, sums in vars(batch).items():  # A stored sparse matrix is read back by rows.
+                arrays[f"{name}{index}"] = sparse.csr_array(sums) if sparse.issparse(sums) else sums
         return arrays
 
 
