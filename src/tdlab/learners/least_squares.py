@@ -70,7 +70,7 @@ class _Sums(State):
         arrays: dict[str, Any] = {"carried": self.carried, "start": self.start, "follow_on": self.follow_on or 0.0}
         for index, batch in enumerate(self.batches):
             for name, sums in vars(batch).items():  # A stored sparse matrix is read back by rows.
-                arrays[f"{name}{index}"] = sparse.csr_array(sums) if sparse.issparse(sums) else sums
+                arrays[f"{name}{index}"] = sums.tocsr() if isinstance(sums, sparse.csc_array) else sums
         return arrays
 
 
