@@ -35,6 +35,8 @@ def require_executor(executor: Any) -> None:
 class Parcel:
     """A function, even a closure, packed once for other processes, with the way NumPy is treating errors."""
 
+    __name__ = "tdlab"  # Dask groups its tasks by this.
+
     def __init__(self, function: Callable[[Any], Any]) -> None:
         cloudpickle = optional("cloudpickle", "An executor with other processes needs cloudpickle", "cloudpickle")
         try:
