@@ -91,13 +91,13 @@ def test_the_longest_file_name_can_be_written(tmp_path):
 def test_ctrl_c_in_a_query_ends_the_command_quietly(python, log, tmp_path):
     script = f"""
         {HEARS_CTRL_C}
-        from tdlab.logs import log
+        from tdlab.logs import shards
         from tdlab.tables import database
         def endless(*_):
             reader = database.Database("log")
             threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
             reader.run("SELECT sum(hash(range)) FROM range(1000000000000000)")
-        log.OrderedRows = endless
+        shards.OrderedRows = endless
         {COMMAND}
     """
     (scratch := tmp_path / "scratch").mkdir()
@@ -251,12 +251,12 @@ def test_forked_workers_learn_and_leave_their_parents_log_alone(python, log):
 def test_no_copy_of_a_log_outlives_its_run(python, log, tmp_path, name):
     script = f"""
         import signal
-        from tdlab.logs import log
+        from tdlab.logs import shards
         signal.signal(signal.SIGHUP, signal.SIG_DFL)
         def endless(table, roles):
             print(flush=True)
             table.database.run("SELECT sum(hash(range)) FROM range(1000000000000000)")
-        log.OrderedRows = endless
+        shards.OrderedRows = endless
         {COMMAND}
     """
     (scratch := tmp_path / "scratch").mkdir()
