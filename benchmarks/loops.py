@@ -109,21 +109,16 @@ def sweep_tdc(count):
     """TDC(λ) for `count` step sizes with one trace, on principal axes, giving each one's mean error.
 
     The inner loops run across the step sizes, and their length is a constant, so the compiler vectorises them whole.
-    One pass over the features updates, measures, and takes the next step's dot products.
+    One pass over the features updates, measures, and takes the next step's dot products. Rows of one array need no
+    checks for overlap.
     """
 
     @compiled
     def learn(order, x, rewards, next_x, discounts, ratios, lengths, target, floor, alphas, beta_ratio, decay):
         size, last = x.shape[1], len(order) - 1
-        w, h, z = np.zeros((size, count)), np.zeros((size, count)), np.zeros(size)
-        change, h_x, h_z, squares, total = (
-            np.zeros(count),
-            np.zeros(count),
-            np.zeros(count),
-            np.zeros(count),
-            np.zeros(count),
-        )
-        along, back, shrink = np.zeros(count), np.zeros(count), np.zeros(count)
+        vectors, z, scalars = np.zeros((size, 2, count)), np.zeros(size), np.zeros((8, count))
+        change, h_x, h_z, squares, total = scalars[0], scalars[1], scalars[2], scalars[3], scalars[4]
+        along, back, shrink = scalars[5], scalars[6], scalars[7]
         for t in range(last + 1):
             row, ahead = order[t], order[min(t + 1, last)]
             ratio, discount = ratios[row], discounts[row]
@@ -139,8 +134,8 @@ def sweep_tdc(count):
                 z[i] = trace = ratio * (kept * z[i] + now)
                 difference, length, aim = discounts[ahead] * next_x[ahead, i] - coming, lengths[i], target[i]
                 for k in range(count):
-                    w[i, k] = new_w = w[i, k] + along[k] * trace - back[k] * then
-                    h[i, k] = new_h = h[i, k] + along[k] * (beta_ratio * trace) - shrink[k] * now
+                    vectors[i, 0, k] = new_w = vectors[i, 0, k] + along[k] * trace - back[k] * then
+                    vectors[i, 1, k] = new_h = vectors[i, 1, k] + along[k] * (beta_ratio * trace) - shrink[k] * now
                     change[k] += new_w * difference
                     h_x[k] += new_h * coming
                     h_z[k] += new_h * trace
