@@ -14,9 +14,9 @@ from tdlab.transitions import Transitions
 
 MOST_DENSE_FEATURES = 8192
 _TYPICAL_TRACE_ENTRIES = 4096
-# Dense rows go in runs whose three copies fit a second-level cache of 1 MB, unless that leaves too few rows for
-# their products to outweigh adding them to A and C.
-_CACHED_NUMBERS, _FEWEST_DENSE_ROWS = 1 << 15, 1024
+# Dense rows go in runs whose three copies fit a second-level cache of 1 MB. Wide ones go in longer runs, so that their
+# products outweigh adding them to A and C.
+_CACHED_NUMBERS, _ROWS_PER_FEATURE, _MOST_WIDE_ROWS = 1 << 15, 4, 2048
 
 
 def require_few_features(feature_count: int) -> None:
@@ -72,7 +72,7 @@ class Moments:
         feature_count = len(self.b)
         if isinstance(data.features, np.ndarray):
             require_few_features(feature_count)
-            rows = max(_CACHED_NUMBERS // feature_count, _FEWEST_DENSE_ROWS)
+            rows = max(_CACHED_NUMBERS // feature_count, min(_ROWS_PER_FEATURE * feature_count, _MOST_WIDE_ROWS))
             blocks = [data] if len(data) <= rows else [data[at : at + rows] for at in range(0, len(data), rows)]
         else:
             row_size = _TYPICAL_TRACE_ENTRIES if trace_decay else data.features.nnz // len(data)
