@@ -174,6 +174,7 @@ TABLES = {
 }
 
 if __name__ == "__main__":
-    print(f"One core of an {processor()}, compiled for {TARGET.name}.\n")
+    blas = os.environ.get("OPENBLAS_CORETYPE") or "its own choice of"
+    print(f"One core of {processor()}, compiled for {TARGET.name}. OpenBLAS uses {blas} kernels.\n")
     for title, header, rows in map(TABLES.get, sys.argv[1:] or TABLES):
         print_table(header, rows, title)
