@@ -47,6 +47,11 @@ def gather(table: Any, zero: Any, x: Any) -> Any:
     """The dot product of x with each column of the table."""
     start, stop, columns, values = x
     products = zero
+    if table.shape[1] == 1:  # The compiler vectorises a loop over plain numbers, but not one over packs.
+        product = 0.0
+        for k in range(start, stop):
+            product += values[k] * table[columns[k], 0]
+        return zero + product
     for k in range(start, stop):
         products = products + values[k] * load(table, (columns[k], 0), zero)
     return products

@@ -29,10 +29,11 @@ from tdlab.transitions import Transitions
 _SMALLEST_SCALE, _LARGEST_SCALE, _SMALLEST_H_SCALE = 1e-5, 1e50, 1e-100
 _NEGLIGIBLE = 1e-13  # Below the rounding that the smallest scale brings.
 _CACHED_ENTRIES = 1 << 16  # Half of a 1 MB second-level cache. A larger table is prefetched.
-# Timed on a Zen 5 with 32 active of 2^20 features: 1 or 2 rows were slower, and 96 entries no quicker.
-_ROWS_AHEAD, _FOLDS_AHEAD = np.uint64(5), np.uint64(32)
+# Timed on a Zen 5 with 32 active of 2^20 features: with a trace 2 rows were slower, and 96 entries no quicker.
+_ROWS_AHEAD, _TRACED_ROWS_AHEAD, _FOLDS_AHEAD = 2, 5, np.uint64(32)
 # A feature is live if its entry of u isn't zero, so one that would be is left with this instead.
 _ALMOST_ZERO = 1e-150
+_AS_FLOAT = np.array([0.0, 1.0])  # Without AVX-512, a product with a flag compiles to a branch.
 
 
 class Pending(NamedTuple):
@@ -124,6 +125,7 @@ def _kernel(plan: Plan, *matrix_dtypes: tuple[Any, ...]) -> Callable[..., bool]:
     secondary, traced, averaged, hybrid = plan.rule.secondary, plan.traced, plan.averaged, plan.hybrid
     w_at, h_at, u_at, lag_at, y_at = plan.columns
     width, needs_norms = _width(plan), plan.needs_norms
+    rows_ahead = np.uint64(_TRACED_ROWS_AHEAD if traced else _ROWS_AHEAD)
     keeps_z_z = secondary or "z_z" in plan.rule.reads
 
     @inlined
@@ -192,8 +194,8 @@ def _kernel(plan: Plan, *matrix_dtypes: tuple[Any, ...]) -> Callable[..., bool]:
             z, y = scales.z * u, scales.y * table[at, y_at] if hybrid else 0.0
             stays = not (abs(z) <= _NEGLIGIBLE * newest * gain and (not hybrid or abs(y) <= _NEGLIGIBLE * newest))
             row = load(table, (at, 0), pending) + u * pending
-            row = with_lane(row, ((z or _ALMOST_ZERO) if hybrid else z) * stays, u_at)
-            store(table, (at, 0), with_lane(row, y * stays, y_at) if hybrid else row)
+            row = with_lane(row, ((z or _ALMOST_ZERO) if hybrid else z) * _AS_FLOAT[np.uint64(stays)], u_at)
+            store(table, (at, 0), with_lane(row, y * _AS_FLOAT[np.uint64(stays)], y_at) if hybrid else row)
             live[kept] = at
             kept += np.uint64(stays)
         return kept
@@ -254,8 +256,8 @@ def _kernel(plan: Plan, *matrix_dtypes: tuple[Any, ...]) -> Callable[..., bool]:
         scales, products = Scales(*_four(saved[1])), Products(*_four(saved[2]))
         for t in range(count):
             row, x, next_x = read_row(rows, t), entries(features, t), entries(successors, t)
-            if far and t + _ROWS_AHEAD < count:
-                prefetch_row(table, features, successors, t + _ROWS_AHEAD)
+            if far and t + rows_ahead < count:
+                prefetch_row(table, features, successors, t + rows_ahead)
             dot, y_x = measure(table, c, scales, products, x, next_x, row)
             if not is_sound(dot, tally):
                 break
