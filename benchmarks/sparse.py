@@ -15,6 +15,7 @@ from timing import print_table
 import tdlab as td
 
 DISCOUNT, ALPHA, BETA, TRACE_CUT = 0.99, 1e-4, 2e-4, 1e-5
+AS_FLOAT = np.array([0.0, 1.0])  # Without AVX-512, a product with a flag compiles to a branch.
 compiled = numba.njit(fastmath=True, cache=True, error_model="numpy")
 inlined = numba.njit(fastmath=True, inline="always")
 
@@ -113,7 +114,7 @@ def lazy_trace(corrected):
                     if corrected:
                         table[i, 2] += c_h * u
                     stays = abs(s * u) > TRACE_CUT
-                    table[i, 1], live[kept] = s * u * stays, i
+                    table[i, 1], live[kept] = s * u * AS_FLOAT[np.uint64(stays)], i
                     kept += stays
                 s, c, c_h, count = 1.0, 0.0, 0.0, kept
         return table[:, 0]
