@@ -6,7 +6,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 PAGE, MARK = HERE.parent / "docs/benchmarks.md", "<!-- `make bench` writes all that follows. -->"
-SCRIPTS = ["kernels.py", "learners.py", "tiles.py", "commands.py"]
+SCRIPTS = ["kernels.py", "sparse.py", "learners.py", "tiles.py", "commands.py"]
 
 if __name__ == "__main__":
     tables = []

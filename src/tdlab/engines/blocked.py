@@ -28,8 +28,8 @@ from tdlab.engines.plan import (
     STEPS,
     Plan,
     Row,
+    ScalarState,
     Settings,
-    Tally,
     read_row,
     read_tally,
     write_fields,
@@ -143,8 +143,16 @@ def _kernel(plan: Plan, dtype: np.dtype[Any], lanes: int) -> Callable[..., None]
 
     @inlined
     def prepare(
-        work: _Blocks, block: int, t: int, trace: Any, tally: Tally, settings: Settings, row: Row, x: Any, next_x: Any
-    ) -> Tally:
+        work: _Blocks,
+        block: int,
+        t: int,
+        trace: Any,
+        tally: ScalarState,
+        settings: Settings,
+        row: Row,
+        x: Any,
+        next_x: Any,
+    ) -> ScalarState:
         """Fill in step t's Δ, its D, which is the rule's move when δ is 1, and Δ's products with earlier Ds."""
         direction, difference, gram = work.directions[block, t], work.differences[block, t], work.gram[block]
         discount, x_x, change_change = real(continuation(row)), real(0), real(0)

@@ -17,7 +17,7 @@ from tdlab.arrays import Flags, Floats, Integers
 from tdlab.compiling import inlined, read_only, variant
 from tdlab.engines import simd
 from tdlab.engines.packing import PACK, Packing
-from tdlab.engines.plan import ROWS_TYPE, SCALE, Change, Plan, Row, Settings, Tally, read_row, rows_of
+from tdlab.engines.plan import ROWS_TYPE, SCALE, Change, Plan, Row, ScalarState, Settings, read_row, rows_of
 from tdlab.engines.quadratic import QuadraticError, plus_axis, unrotated_squares
 from tdlab.engines.scalars import is_sound, scalar_step
 from tdlab.engines.simd import aligned_zeros, column, is_absent, load, put_column, square_root, store, zeros
@@ -33,7 +33,7 @@ _STEPS_BETWEEN_LOOKS = 1024
 _ROWS_BY_FIELD = {
     "settings": len(Settings._fields),
     "step_sizes": 2,
-    "state": len(Tally._fields),
+    "state": len(ScalarState._fields),
     "dots": len(Dots._fields),
     "traces": 3,
     "h_shrink": 1,
@@ -125,8 +125,8 @@ def _plus(total: Any, coefficient: Any, value: Any) -> Any:
 
 
 @inlined
-def _read(cells: Any, lane: int) -> tuple[Dots, Tally]:
-    return Dots(*column(cells.dots, lane)), Tally(*column(cells.state, lane))
+def _read(cells: Any, lane: int) -> tuple[Dots, ScalarState]:
+    return Dots(*column(cells.dots, lane)), ScalarState(*column(cells.state, lane))
 
 
 @inlined
@@ -154,7 +154,7 @@ def _kernel(plan: Plan, shared: bool, rotated: bool) -> Callable[..., None]:
     hybrid, vector_count = plan.hybrid, len(plan.vectors)
 
     @inlined
-    def advance_lane(cells: Any, lane: int, row: Row) -> tuple[Change, Tally]:
+    def advance_lane(cells: Any, lane: int, row: Row) -> tuple[Change, ScalarState]:
         own_row = Row(*row[:-2], *column(cells.step_sizes, lane))
         return advance(own_row, *_read(cells, lane), Settings(*column(cells.settings, lane)))
 

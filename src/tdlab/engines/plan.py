@@ -86,9 +86,6 @@ class ScalarState(NamedTuple):
     x_x_sum: float = 0.0
 
 
-Tally = ScalarState
-
-
 class Change(NamedTuple):
     """A step's coefficients, for an engine to apply: first to the traces, and then along them."""
 
