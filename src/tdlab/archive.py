@@ -27,7 +27,8 @@ def write_archive(path: PathLike, description: Mapping[str, Any], arrays: Mappin
     members: dict[str, Any] = {}
     for name, array in arrays.items():
         if sparse.issparse(array):
-            members |= {f"{name}.{part}": getattr(array.tocsr(), part) for part in _CSR_PARTS}
+            rows = sparse.csr_array(array)
+            members |= {f"{name}.{part}": getattr(rows, part) for part in _CSR_PARTS}
         else:
             members[name] = array
     text = json.dumps({"format": FORMAT_VERSION, **description}, allow_nan=False)

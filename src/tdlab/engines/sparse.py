@@ -251,7 +251,8 @@ def _kernel(plan: Plan, *matrix_dtypes: tuple[Any, ...]) -> Callable[..., bool]:
         table: Any, live: Any, counter: Any, saved: Any, settings: Settings, rows: Any, features: Any, successors: Any
     ) -> bool:
         assert table.shape[1] == width  # Lets the compiler index rows with a shift.
-        count, far, t = np.uint64(len(rows[0])), table.size > _CACHED_ENTRIES, np.uint64(0)
+        count, far = np.uint64(len(rows[0])), table.size > _CACHED_ENTRIES
+        t: Any = np.uint64(0)
         c, live_count, tally = Pending(saved[0][0], saved[0][1], saved[0][2]), counter[0], read_tally(saved[3])
         scales, products = Scales(*_four(saved[1])), Products(*_four(saved[2]))
         for t in range(count):
