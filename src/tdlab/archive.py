@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
@@ -27,7 +27,7 @@ def write_archive(path: PathLike, description: Mapping[str, Any], arrays: Mappin
     members: dict[str, Any] = {}
     for name, array in arrays.items():
         if sparse.issparse(array):
-            rows = sparse.csr_array(array)
+            rows = cast("sparse.csr_array", array).tocsr()
             members |= {f"{name}.{part}": getattr(rows, part) for part in _CSR_PARTS}
         else:
             members[name] = array
