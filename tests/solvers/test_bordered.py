@@ -41,3 +41,11 @@ def test_a_ridge_solution_and_its_adjoint_are_those_of_dense_elimination(labels)
     inverse = np.linalg.inv(written(now).T @ written(change) + ridge * np.eye(labels + 3))
     assert_allclose(factors.solve(target), inverse @ target, atol=1e-8)
     assert_allclose(factors.adjoint(target), inverse.T @ target, atol=1e-8)
+
+
+def test_a_ridge_settles_nearly_collinear_features_however_long_the_log():
+    x, other, noise = np.random.default_rng(0).normal(size=(3, 1000))
+    features, copies = np.column_stack([x, x + 1e-5 * other]), 10**7
+    gram, target = copies * features.T @ features, copies * features.T @ (3 * x + noise)
+    weights = System(Moments(gram, target, gram, 1000 * copies)).fixed_point(0.1)
+    assert weights.sum() == pytest.approx(x @ (3 * x + noise) / (x @ x), rel=1e-3)

@@ -50,7 +50,10 @@ class System:
         """Of A, with a ridge on its diagonal: one for all features, or one for each."""
         if not np.any(ridge):
             return Factors(self.moments.a, self.basis)
-        size = self.moments.c.diagonal() + ridge
+        squares = self.moments.c.diagonal()
+        # A ridge of so many rows dwindles in a long log, until nearly collinear features can't be solved for.
+        ridge = np.maximum(ridge, NEGLIGIBLE_RIDGE * squares * (np.asarray(ridge) > 0))
+        size = squares + ridge
         return Factors(self.moments.a, np.where(size, size, np.inf) ** -0.5, ridge)
 
     def fixed_point(self, ridge: Floats | float = 0.0) -> Floats:
