@@ -6,9 +6,11 @@ import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
+
+from tdlab.errors import InputError
 
 _PREFIX, _LOCK = "tdlab-scratch-", "in-use"
 _INHERITED: list[object] = []
@@ -42,6 +44,26 @@ def remove_abandoned() -> None:
             if abandoned:
                 (folder / _LOCK).unlink()
                 shutil.rmtree(folder)
+
+
+@contextlib.contextmanager
+def exclusive(path: Path | None) -> Iterator[None]:
+    """Keep other runs from `path`, by a lock beside it that dies with the process."""
+    if path is None:
+        yield
+        return
+    beside = path.resolve().with_name(f".{path.resolve().name[-200:]}.lock")
+    with beside.open("ab") as lock:
+        try:
+            _hold(lock, wait=False)
+            if not os.path.samestat(os.fstat(lock.fileno()), beside.stat()):  # Its last holder has just removed it.
+                raise BlockingIOError
+        except (BlockingIOError, FileNotFoundError):
+            raise InputError(f"Another run is using {path}. Wait for it to end, or give another name.") from None
+        try:
+            yield
+        finally:
+            beside.unlink(missing_ok=True)
 
 
 def _hold(lock: IO[bytes], wait: bool) -> None:

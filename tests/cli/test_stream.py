@@ -130,7 +130,6 @@ def test_parquet_and_chosen_signals(tdlab):
 @pytest.mark.parametrize(
     ("text", "flags", "message"),
     [
-        ("t,a\n1,1\n3,2\n2,3\n", "4 --time t", "row 3, column 't': '2' is earlier than the row before"),
         ("t,a\n1,1\n,2\n", "4 --time t", "row 2, column 't': '' is not a time"),
         ("t,a\n1,1\n2,2\n", "5s --time t", "--time-unit"),
         ("t,a\n1,1\n2,2\n", "5s", "--time"),
@@ -236,7 +235,7 @@ def test_a_signal_ends_a_pipe_but_abandons_a_file(tdlab):
 def test_the_plot_keeps_only_the_latest_rows():
     recent, rows = Recent(td.Stream(1, [4])), np.arange(450_000.0)
     for part in np.split(rows, [7, 250_000, 390_000]):
-        recent.add(Batch(part[:, None], part, np.empty((len(part), 0))), -part[:, None, None])
+        recent.add(Batch(part[:, None], part, part, np.empty((len(part), 0)), None), -part[:, None, None])
     times, readings, predictions = recent.rows()
     for kept in (times, readings[:, 0], -predictions[:, 0, 0]):
         np.testing.assert_array_equal(kept, rows[-200_000:])

@@ -1,3 +1,4 @@
+import itertools
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -90,8 +91,8 @@ def test_a_timed_horizon_is_right_under_uneven_sampling_and_a_gap():
     elapsed = np.random.default_rng(0).exponential(1, ROWS)
     elapsed[3000] = 5000
     times, rate = elapsed.cumsum(), 2 * np.pi / 200
-    # The mean of sin over an exponential delay, at each horizon. A reading stands for the second or so before it.
-    exact = (np.exp(1j * rate * (times[:, None] + 1)) / (1 - 1j * rate * np.array([20, 30, 45]))).imag
+    # The mean of sin over an exponential delay, at each horizon. A reading holds, so is a second old on average.
+    exact = (np.exp(1j * rate * (times[:, None] - 1)) / (1 - 1j * rate * np.array([20, 30, 45]))).imag
     shorter, own, longer = rms((predict(np.sin(rate * times), "30s", times) - exact)[4000:])
     assert own < min(shorter, longer) / 2
 
@@ -139,12 +140,21 @@ def test_returns_and_scores_match_their_definitions():
     predictions, returns = stream.run(values, times), realised_returns(values, times, [8, "1h"])
     present = np.flatnonzero(~np.isnan(values[:, 1]))
     held = values[present[np.maximum(np.searchsorted(present, np.arange(len(values)), "right") - 1, 0)], 1]
-    for k, gammas in enumerate([np.full(len(held), 7 / 8), np.exp(-np.diff(times, prepend=times[0]) / 3600)]):
+    elapsed = np.diff(times, prepend=times[0])
+    fresh = np.array([0, *itertools.accumulate(elapsed[1:], lambda usual, span: min(span, 1.01 * usual))])
+    paces = np.full((2, len(held)), 7 / 8), np.exp(-np.array([elapsed, fresh]) / 3600)
+    for k, (gammas, latest) in enumerate(paces):
         expected, average = held.copy(), held.copy()
         for t in range(1, len(held)):
-            expected[-t - 1] = (1 - gammas[-t]) * held[-t] + gammas[-t] * expected[-t]
+            # The old reading holds for a span's first part, and the new one stands for the rest.
+            arrives = gammas[-t] / latest[-t]
+            expected[-t - 1] = (
+                (1 - arrives) * held[-t - 1] + (arrives - gammas[-t]) * held[-t] + gammas[-t] * expected[-t]
+            )
             if t > present[1]:
-                average[t] = (1 - gammas[t]) * held[t] + gammas[t] * average[t - 1]
+                average[t] = (
+                    (1 - latest[t]) * held[t] + (latest[t] - gammas[t]) * held[t - 1] + gammas[t] * average[t - 1]
+                )
         np.testing.assert_allclose(returns[present[0] : -100, 1, k], expected[present[0] : -100], atol=1e-9)
         assert np.isnan(returns[-3:, 1, k]).all()
         score = stream.scores()[2 + k]
@@ -194,7 +204,6 @@ def test_rows_and_times_may_come_in_any_form(tmp_path):
         ([1, "x"], 20, "real numbers"),
         ({"z": 1}, 20, "none of the signals"),
         ([1, 2], None, "needs each row's time"),
-        ([1, 2], 5, "earlier"),
         ([1, 2], np.nan, "finite"),
     ],
 )

@@ -11,6 +11,7 @@ from tdlab.cli.options import Source, TableOptions, require_picture
 from tdlab.cli.output import print_json, print_table, progress_bar, say
 from tdlab.errors import InputError
 from tdlab.files import require_writable
+from tdlab.scratch import exclusive
 from tdlab.text import plain
 
 if TYPE_CHECKING:
@@ -27,6 +28,10 @@ def stream(
     time: str | None = None,
     time_unit: Literal["ns", "us", "ms", "s", "min", "h", "d"] | None = None,
     signals: str | None = None,
+    by: str | None = None,
+    inputs: str | None = None,
+    bands: float | None = None,
+    alarm: float | None = None,
     out: Path | None = None,
     surprise: bool = False,
     plot: Path | None = None,
@@ -43,6 +48,10 @@ def stream(
         time: The column of times, or two that give it together, such as Date,Time.
         time_unit: The unit of a time that is a bare number, unless its name or size shows it.
         signals: Comma-separated names or globs. Every numeric column if left out.
+        by: The column, or columns, that tell devices apart. Each is predicted by itself.
+        inputs: Other columns, such as commands, to predict the signals from. Only --signals makes them signals.
+        bands: Add a band around each prediction that holds this share of the returns, such as 0.9.
+        alarm: Add an alarm for each signal, which about this share of ordinary rows may raise, such as 0.001.
         out: A CSV or TSV file for the predictions. They go to standard output if left out, except with --json.
         surprise: Add a column for each prediction, with its latest error over that error's usual size.
         plot: Also draw the latest predictions and their returns in this .png, .svg or .pdf file.
@@ -50,6 +59,8 @@ def stream(
         checkpoint: A file in which to save the run as it goes. If it exists, the run resumes from it.
         checkpoint_every: The seconds between saves.
     """
+    import numpy as np
+
     from tdlab.streams import Stream
     from tdlab.streams.feeds import Batch, Feed, open_rows
     from tdlab.streams.horizons import parse_horizons
@@ -63,13 +74,14 @@ def stream(
     _check_outputs(file, out, plot, checkpoint)
     layout = spelling.keywords()
     cells = {name: layout.pop(name) for name in ("missing", "time_format") if name in layout}
-    with open_rows(file, **layout) as rows:
-        feed = Feed(rows, signals=signals, time=time, time_unit=time_unit, **cells)
+    with exclusive(checkpoint), open_rows(file, checkpoint is not None, **layout) as rows:
+        feed = Feed(rows, signals=signals, inputs=inputs, by=by, time=time, time_unit=time_unit, **cells)
         if spans and not feed.timed:
             raise InputError(
                 f"{feed.name}, column {time!r} holds bare numbers. Give their unit, such as --time-unit s."
             )
-        run = Run(feed, Stream(feed.signals, horizons), surprise, checkpoint, checkpoint_every)
+        model = Stream(feed.signals, horizons, inputs=feed.inputs, bands=bands, alarm=alarm)
+        run = Run(feed, model, surprise, checkpoint, checkpoint_every)
         for note in feed.notes:
             say(note)
         if checkpoint is not None and checkpoint.exists():
@@ -87,9 +99,12 @@ def stream(
             def watch(batch: Batch, predictions: Any) -> None:
                 progress(run.stream.rows / (feed.count or math.inf))
                 if plot is not None:
-                    recent.add(batch, predictions)
+                    own = np.full(len(batch), True) if batch.devices is None else batch.devices == run.stream.devices[0]
+                    recent.add(batch[own], predictions[own])
 
             run.finish(sys.stdout.buffer if to_stdout else out, watch)
+    if late := run.stream.late:
+        say(f"{late:,} of {run.stream.rows:,} rows came late, earlier than one before. Their predictions are blank.")
     if json:
         print_json(_report(run.stream))
     else:
@@ -123,6 +138,8 @@ def _report(stream: "Stream") -> dict[str, Any]:
     ratios = [score.ratio for score in scores if score.ratio]
     return {
         "rows": stream.rows,
+        "late": stream.late,
+        "devices": len(stream.devices),
         "signals": stream.signals,
         "horizons": stream.horizons,
         "mean_ratio": statistics.geometric_mean(ratios) if ratios else None,
@@ -133,6 +150,7 @@ def _report(stream: "Stream") -> dict[str, Any]:
 
 def _print_scores(report: dict[str, Any], file: TextIO) -> None:
     title = f"RMSE against the realised return, {report['rows']:,} rows"
+    title += f" of {report['devices']:,} devices" * (report["devices"] > 1)
     if len(report["scores"]) <= _MOST_SCORES_IN_FULL:
         _print_errors(report, title, file)
     else:
@@ -140,13 +158,13 @@ def _print_scores(report: dict[str, Any], file: TextIO) -> None:
     if report["mean_ratio"]:
         worst = next(score["column"] for score in report["scores"] if score["ratio"] == report["worst_ratio"])
         figures = f"geometric mean {report['mean_ratio']:.2f}, worst {report['worst_ratio']:.2f} ({plain(worst)})"
-        print(f"Ratio to the better baseline: {figures}. Below 1 is a gain.", file=file)
+        print(f"Ratio to the best baseline: {figures}. Below 1 is a gain.", file=file)
     if not all(score["count"] for score in report["scores"]):
         print("A prediction is scored only after readings for about ten times its horizon.", file=file)
 
 
 def _print_errors(report: dict[str, Any], title: str, file: TextIO) -> None:
-    errors = ["prediction", "last_reading", "moving_average"]
+    errors = ["prediction", "last_reading", "moving_average", "tuned_average"]
     rows = (
         [
             score["signal"],
@@ -166,7 +184,7 @@ def _print_ratios(report: dict[str, Any], title: str, file: TextIO) -> None:
         by_signal.setdefault(score["signal"], []).append(score)
     still = [name for name, scores in by_signal.items() if {score["last_reading"] for score in scores} - {None} == {0}]
     rows = ([name, *map(_ratio, scores)] for name, scores in by_signal.items() if name not in still)
-    print_table(rows, ["signal", *report["horizons"]], f"{title}, over the better baseline's (--json has each)", file)
+    print_table(rows, ["signal", *report["horizons"]], f"{title}, over the best baseline's (--json has each)", file)
     if still:
         print(plain(f"Constant: {', '.join(still)}."), file=file)
 

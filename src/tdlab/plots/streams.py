@@ -33,7 +33,7 @@ class Recent:
         self.count = 0
 
     def add(self, batch: Batch, predictions: Floats) -> None:
-        numbers = np.dstack([batch.readings, predictions]).reshape(len(batch), -1)
+        numbers = np.dstack([batch.readings[:, : self._shape[0]], predictions]).reshape(-1, self._ring.shape[1] - 1)
         places = np.arange(self.count, self.count + len(batch)) % len(self._ring)
         self._ring[places[-len(self._ring) :]] = np.column_stack([batch.times, numbers])[-len(self._ring) :]
         self.count += len(batch)
@@ -54,7 +54,7 @@ def draw(recent: Recent, stream: Stream, feed: Feed) -> Figure:
     horizons = np.linspace(0, count - 1, min(count, _MOST_HORIZONS)).round().astype(int)
     returns = realised_returns(readings[:, signals], times if feed.timed else None, stream.horizons)
     places = times if feed.timed else np.arange(stream.rows - len(times), stream.rows) + 1.0
-    scores, summarised = stream.scores(), len(signals) < len(stream.signals)
+    scores, summarised = stream.scores(stream.devices[0]), len(signals) < len(stream.signals)
 
     heights = [1.0] * len(signals) + [0.6] * summarised
     size = (max(7.5, 0.6 + 3.9 * len(horizons)), 1.5 + 1.75 * sum(heights))
@@ -91,7 +91,10 @@ def draw(recent: Recent, stream: Stream, feed: Feed) -> Figure:
         axes.tick_params(labelsize="small")
     figure.align_ylabels(panels[:, 0])
     legend_below(figure, handles=panels[0, 0].lines, ncols=3)
-    figure.suptitle("Latest predictions against the returns that followed", fontweight="bold", fontsize="x-large")
+    title = "Latest predictions against the returns that followed" + f": {stream.devices[0][:40]}" * bool(
+        feed.device_columns
+    )
+    figure.suptitle(printable(title), fontweight="bold", fontsize="x-large", parse_math=False)
     return figure
 
 
@@ -115,7 +118,7 @@ def _fit_to_forecasts(axes: Axes, forecasts: Floats) -> None:
 def _verdict(score: Score) -> str:
     if not score.count:
         return "too few rows to score"
-    return "constant" if score.ratio is None else f"whole-run error {score.ratio:.2f} × better baseline"
+    return "constant" if score.ratio is None else f"whole-run error {score.ratio:.2f} × best baseline"
 
 
 def _mark_time(axes: Axes, feed: Feed, labelled: bool) -> None:
@@ -141,4 +144,4 @@ def _draw_ratios(axes: Axes, scores: Sequence[Score], everything: Sequence[Score
     axes.axvline(1, color=_NOTE, linestyle="--", linewidth=1)
     axes.set_ylim(0, max(1, axes.get_ylim()[1]))
     axes.yaxis.set_major_locator(MaxNLocator(3, integer=True))
-    axes.set_xlabel("error ÷ better baseline's (below 1 is a gain)", fontsize="small")
+    axes.set_xlabel("error ÷ best baseline's (below 1 is a gain)", fontsize="small")

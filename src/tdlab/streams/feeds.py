@@ -11,17 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from tdlab.arrays import Floats
+from tdlab.arrays import Flags, Floats
 from tdlab.errors import InputError
+from tdlab.streams.clocks import zone_offsets
+from tdlab.streams.interleaving import interleaved_by
 from tdlab.tables.cells import NOT_A_TIME, not_a_number
 from tdlab.tables.rows import LiveRows, Rows, StoredRows, Texts
-from tdlab.tables.table import listing, read_table
+from tdlab.tables.table import Table, listing, read_table
 from tdlab.tables.texts import NumberReader, TimeReader
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 _UNIT_WORDS = {"sec": "s", "seconds": "s", "millis": "ms", "minutes": "min", "hours": "h", "days": "d"}
 # The years 2001 to 2096, in seconds since 1970. No number falls in this range in two units.
 _RECENT = (1e9, 4e9)
+_NEVER_APPENDED_TO = {".gz", ".bz2", ".xz", ".xlsx", ".xls", ".ods", ".json", ".jsonl", ".ndjson"}
 
 
 @dataclass(frozen=True)
@@ -29,32 +32,53 @@ class Batch:
     """Consecutive rows.
 
     Attributes:
-        readings: (rows, signals), with NaN for a missing one.
-        times: Seconds if the feed is `timed`, and otherwise numbers that never fall.
-        stamps: (rows, time columns), as they were spelled.
+        readings: (rows, signals and then other inputs), with NaN for a missing one.
+        times: Seconds if the feed is `timed`, and otherwise numbers that order the rows.
+        clocks: The same as the local clock reads, or NaN if the feed is not `timed`.
+        stamps: (rows, time columns and then the device's), as they were spelled.
+        devices: Each row's, if the feed has them.
     """
 
     readings: Floats
     times: Floats
+    clocks: Floats
     stamps: Texts
+    devices: Texts | None
 
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, rows: slice) -> "Batch":
-        return Batch(self.readings[rows], self.times[rows], self.stamps[rows])
+    def __getitem__(self, rows: slice | Flags) -> "Batch":
+        devices = None if self.devices is None else self.devices[rows]
+        return Batch(self.readings[rows], self.times[rows], self.clocks[rows], self.stamps[rows], devices)
 
 
 @contextmanager
-def open_rows(source: str, **spelling: Any) -> Iterator[Rows]:
-    """The rows of a file, of a named pipe, or for "-" of standard input."""
+def open_rows(source: str, may_grow: bool, **spelling: Any) -> Iterator[Rows]:
+    """The rows of a file, of a named pipe, or for "-" of standard input. If a file `may_grow`, half a line waits."""
     if source == "-":
         yield LiveRows(sys.stdin.fileno(), "standard input", **spelling)
     elif Path(source).is_fifo() or Path(source).is_char_device():
         with Path(source).open("rb", buffering=0) as pipe:
             yield LiveRows(pipe.fileno(), source, **spelling)
     else:
-        yield StoredRows(read_table(source, **spelling))
+        before = _whole_size(Path(source).expanduser())
+        table = read_table(source, **spelling)
+        unfinished = before is None or before != _whole_size(Path(source).expanduser())
+        yield StoredRows(table, held_back=may_grow and unfinished and _is_plain_text(table, source))
+
+
+def _whole_size(file: Path) -> int | None:
+    """The size of a file that ends in a line break."""
+    if not file.is_file():
+        return None
+    with file.open("rb") as stored:
+        stored.seek(max(file.stat().st_size - 2, 0))
+        return stored.tell() if stored.read(2).rstrip(b"\0").endswith((b"\n", b"\r")) else None
+
+
+def _is_plain_text(table: Table, source: str) -> bool:
+    return table.source.untyped and Path(source).suffix.lower() not in _NEVER_APPENDED_TO
 
 
 class Feed:
@@ -62,10 +86,10 @@ class Feed:
 
     Attributes:
         signals: The names of the columns of readings.
-        time_columns: The names of the columns that together give the time.
+        inputs: Those of the columns to predict from.
+        time_columns, device_columns: Those that together give the time, and the device.
         timed: Whether times are known in seconds.
         dated: Whether they count from 1970.
-        latest: The time of the last row given.
         notes: What was assumed, for the user to see.
     """
 
@@ -74,6 +98,8 @@ class Feed:
         rows: Rows,
         *,
         signals: str | None = None,
+        inputs: str | None = None,
+        by: str | None = None,
         time: str | None = None,
         time_unit: str | None = None,
         time_format: str | None = None,
@@ -82,20 +108,30 @@ class Feed:
         self._rows, self._table, self._missing = rows, rows.table, missing
         self.name, self.count = rows.table.name, rows.count
         self.notes: list[str] = []
-        self.latest = -np.inf
+        if rows.held_back:
+            self.notes.append("The last line has no line break yet, so it waits for the next run.")
         if not len(rows.survey):
             raise InputError(f"{self.name} has no rows. Give a table with a header and rows.")
         self._numbers = NumberReader(self._table.database, rows.decimal, missing)
         self._timing = self._table.select(time or ())
         self.time_columns = [self._table.columns[at] for at in self._timing]
+        self._by, self._inputs, self._asked = (
+            self._table.select(by or ()),
+            self._table.select(inputs or ()),
+            by is not None,
+        )
+        self.device_columns, self.inputs = (
+            [self._table.columns[at] for at in each] for each in (self._by, self._inputs)
+        )
         self._chosen = self._numeric_columns() if signals is None else self._table.select(signals)
-        self._chosen = [at for at in self._chosen if at not in self._timing]
+        self._chosen = [at for at in self._chosen if at not in self._timing + self._by]
         if not self._chosen:
             raise InputError(
                 f"{self.name} has no signal among {listing(self._table.columns)}. "
                 "Name columns of numbers with --signals, or check --separator and --decimal."
             )
         self.signals = [self._table.columns[self._table.position(self._table.columns[at])] for at in self._chosen]
+        self._chosen = list(dict.fromkeys(self._chosen + self._inputs))
         self.timed = self.dated = False
         self._unit = 1.0
         self._clock: TimeReader
@@ -115,22 +151,43 @@ class Feed:
             times: Floats = np.zeros(len(cells))
             if self._timing and len(cells):
                 times = self._clock.read(self._stamps(cells)) * self._unit
-            batch = Batch(readings, times, cells[:, self._timing])
-            disordered = ~np.isfinite(times) | (times < np.append(self.latest, times)[:-1])
-            bad = np.flatnonzero(unreadable.any(axis=1) | disordered)
+            clocks = times + (zone_offsets(self._stamps(cells)) if self.timed else np.nan)
+            devices = self._devices(cells)
+            batch = Batch(readings, times, clocks, cells[:, self._timing + self._by], devices)
+            bad = np.flatnonzero(unreadable.any(axis=1) | ~np.isfinite(times) | (devices == "" if self._by else False))
             good = int(bad[0]) if len(bad) else len(batch)
-            if good:
-                self.latest = float(times[good - 1])
+            if not (done or self._asked):
+                self._require_one_series(cells[:good], readings[:good])
             yield batch[:good]
             if len(bad):
                 raise self._refusal(done + good + 1, cells[good], unreadable[good], times[good])
             done += good
 
+    def _devices(self, cells: Texts) -> Texts | None:
+        if not self._by:
+            return None
+        labels = (
+            ["|".join(map(str.strip, parts)) for parts in cells[:, self._by].tolist()]
+            if self._by[1:]
+            else list(map(str.strip, cells[:, self._by[0]]))
+        )
+        return np.array(labels, object)
+
+    def _require_one_series(self, cells: Texts, readings: Floats) -> None:
+        others = [at for at in range(cells.shape[1]) if at not in self._timing]
+        if (
+            at := interleaved_by(cells, others, readings, self._chosen, self._stamps(cells) if self._timing else None)
+        ) is not None:
+            raise InputError(
+                f"{self.name} seems to hold a series for each {self._table.columns[at]!r}, which would be blended into "
+                f"one. Give --by {self._table.columns[at]}, or --by '' if it is one series."
+            )
+
     def _numeric_columns(self) -> list[int]:
         """Those that hold more numbers than text. A stray word among numbers is then refused, not passed over."""
         numbers, unreadable = self._numbers.read(self._rows.survey)
         numeric = np.isfinite(numbers).sum(axis=0) >= unreadable.sum(axis=0)
-        columns = [at for at in range(len(numeric)) if at not in self._timing]
+        columns = [at for at in range(len(numeric)) if at not in self._timing + self._by + self._inputs]
         if text := [self._table.columns[at] for at in columns if not numeric[at]]:
             self.notes.append(f"Left out as text: {listing(text)}.")
         return [at for at in columns if numeric[at]]
@@ -173,12 +230,9 @@ class Feed:
         if unreadable.any():
             at = self._chosen[unreadable.argmax()]
             return self._table.error(row, at, f"{cells[at][:60]!r} {not_a_number(self._numbers.decimal)}")
-        stamp = repr(" ".join(cells[self._timing])[:60])
-        backwards = (
-            "is earlier than the row before, so time runs backwards. "
-            "Sort the rows, give times in UTC if the clocks changed, or leave out --time."
-        )
-        return self._table.error(row, self._timing[0], f"{stamp} {backwards if np.isfinite(time) else NOT_A_TIME}")
+        if np.isfinite(time):
+            return self._table.error(row, self._by[0], "it is blank. Fill in the device, or remove the row.")
+        return self._table.error(row, self._timing[0], f"{' '.join(cells[self._timing])[:60]!r} {NOT_A_TIME}")
 
 
 def _as_date(seconds: float) -> str:

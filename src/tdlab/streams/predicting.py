@@ -1,132 +1,214 @@
-"""The compiled loop that takes each row through screening, features, regression, the guard and the scores."""
+"""The compiled loop that takes each row through screening, features, regression, the guard, bands and scores."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from tdlab.arrays import Floats
+from tdlab.arrays import Floats, Integers
 from tdlab.compiling import inlined, kernel
-from tdlab.streams.blending import BLEND, choose_shares, mixture, open_blend
-from tdlab.streams.inputs import (
-    CALENDAR_TERMS,
-    FEATURES,
-    FIRST_CYCLE,
-    INPUTS,
-    RESPONSE,
-    advance_inputs,
-    fill_calendar,
-    flushed,
-    gap_after,
+from tdlab.streams.alarms import deviation, is_alarming
+from tdlab.streams.averages import (
+    FOUR_HORIZONS,
+    LENGTHS,
+    advance_averages,
+    fill_decays,
+    has_settled,
+    restart,
+    tuned_lead,
 )
-from tdlab.streams.records import Record, record
-from tdlab.streams.regression import REGRESSION, add_outer, credit_move, fade, open_return, predicted_change, solve
-from tdlab.streams.scoring import TALLY, tally_jump, tally_prediction
-from tdlab.streams.screening import SCREEN, is_out, is_reading, recent_mean, screen_reading, trusted_level
+from tdlab.streams.bands import half_width
+from tdlab.streams.cycles import HISTORY
+from tdlab.streams.features import CALENDAR_TERMS, OWN, PER_INPUT, advance_features, advance_input, fill_calendar
+from tdlab.streams.guard import (
+    SHARE_ROWS,
+    USUAL_SIZES,
+    close_stretch,
+    fade_share,
+    restrained,
+    trusted,
+    widen,
+    within_range,
+    within_walls,
+)
+from tdlab.streams.horizons import DISCOUNT, FRESH, HOLD, SLOWEST, SLOWEST_FRESH
+from tdlab.streams.records import Record
+from tdlab.streams.regression import active_features, add_outer, dot, factorise, fade, solve, take_row
+from tdlab.streams.scoring import tally_jump, tally_prediction
+from tdlab.streams.screening import REACH, clipped, flushed, is_out, is_reading, recent_mean, screen_reading
+from tdlab.streams.state import State
 
-SIGNAL = record(screen=SCREEN, inputs=INPUTS, gram=FEATURES * FEATURES)
-COLUMN = record(
-    "change",  # the prediction less the level
-    "lead",  # the prediction less the last reading
-    "gap",  # the level less its moving average
-    "shortfall",  # the mean of 1 - γ
-    "residual",  # the discounted sum of past TD errors of `change`, in usual moves: as large as an error in the return
-    "noise",  # its mean square
-    "error_size",  # the mean squared TD error of the prediction
-    regression=REGRESSION,
-    blend=BLEND,
-    tally=TALLY,
-)
-_SOLVE_INTERVAL = 32
-_NOISE_HORIZONS = 8.0
+# These were chosen on the data of benchmarks/streams.py, and the simulated signals of the tests.
+_SOLVE_INTERVAL, _YOUNG_INTERVAL, _YOUNG, _RANGE_INTERVAL = 32, 8, 256, 128
+_NOISE_HORIZONS, _DOUBT = 8.0, 2.0
 _MEMORY_ROWS, _MEMORY_HORIZONS = 8192.0, 128.0
-_BLEND_ROWS, _BLEND_HORIZONS = 1024.0, 32.0
-_FIRST_ERRORS, _MOST_SURPRISE, _SURPRISE_REACH = 8, 1000.0, 8.0
+_SHARE_HORIZONS = 32.0
+_FIRST_ERRORS, _MOST_SURPRISE, _GRADUAL = 8, 1000.0, 1.03
+
+
+class Rows(NamedTuple):
+    """What goes in, with a row of each for every row. `pace` is from `horizons.paces`, and a `clock` may be NaN."""
+
+    readings: Floats
+    inputs: Floats
+    pace: Floats
+    ticks: Floats
+    ages: Floats
+    clocks: Floats
+
+
+class Outputs(NamedTuple):
+    """What comes out: by row, signal and horizon, or for `alarms` by row and signal. Any not asked for has no rows."""
+
+    predictions: Floats
+    surprises: Floats
+    low: Floats
+    high: Floats
+    alarms: Floats
+
+
+class Settings(NamedTuple):
+    persistence: Floats
+    coverage: float
+    quantile: float
+    rate: float
+
+
+class _Scratch(NamedTuple):
+    shared: Floats
+    lower: Floats
+    decays: Floats
+    active: Integers
 
 
 @kernel
-def predict_rows(
-    signals: Record,
-    columns: Record,
-    values: Floats,
-    gammas: Floats,
-    ticks: Floats,
-    times: Floats,
-    first_time: float,
-    moves: Floats,
-    predictions: Floats,
-    surprises: Floats,
-) -> None:
-    """Learn from each row and predict from it, filling the last three arrays. A time may be NaN."""
-    calendar = np.zeros((len(values), CALENDAR_TERMS))
-    for t in range(len(values)):
-        fill_calendar(calendar[t], times[t], times[t] - first_time)
-    scaled, lower = np.empty(FEATURES), np.zeros((FEATURES, FEATURES))
-    for s in range(len(signals)):
-        signal, own = signals[s], columns[s]
-        screen, x = signal.screen, signal.inputs.features
-        for t in range(len(values)):
-            if not (screen.readings or is_reading(values[t, s])):
-                moves[s, t], predictions[t, s], surprises[t, s] = 0.0, np.nan, np.nan
-                continue
-            previous = screen.reading if screen.readings else values[t, s]
-            move = moves[s, t] = screen_reading(screen, values[t, s])
-            jump = screen.reading - previous
-            advance_inputs(signal.inputs, screen, move, ticks[t], calendar[t])
-            # Each row counts in its own usual moves, so that a wild spell doesn't outweigh the rest for ever.
-            unit = 1 / screen.scale if screen.scale and not is_out(screen) else 0.0
-            for i in range(FEATURES):
-                scaled[i] = x[i] * unit
-            add_outer(signal.gram, scaled)
-            for k in range(len(own)):
-                column, gamma = own[k], gammas[t, k]
-                lead = column.lead
-                _predict(column, screen, x, move, gamma, unit)
-                predictions[t, s, k] = screen.reading + column.lead
-                surprises[t, s, k] = _surprise(column, screen, jump + gamma * column.lead - lead)
-                tally_jump(column.tally, jump, gamma, screen.scale)
-                # A first reading is often junk, so it is neither scored nor left in the moving average.
-                if screen.readings <= 2:
-                    column.tally.gap = 0.0
-                if not screen.silence and screen.readings > 1:
-                    tally_prediction(column.tally, column.lead)
-            if screen.rows % _SOLVE_INTERVAL == 0 and unit:
-                _refit(signal, own, lower)
-
-
-def forget_cycle(signal: Record, columns: Record, place: int) -> None:
-    pair = slice(FIRST_CYCLE + 2 * place, FIRST_CYCLE + 2 * place + 2)
-    gram = signal["gram"].reshape(FEATURES, FEATURES)
-    gram[pair] = gram[:, pair] = signal["inputs"]["features"][pair] = 0.0
-    for sums in ("trace", "moments", "weights"):
-        columns["regression"][sums][:, pair] = 0.0
+def predict_rows(state: State, rows: Rows, out: Outputs, settings: Settings, order: Integers, runs: Integers) -> None:
+    """Learn from rows and predict. Each of `runs` is a device, and where its rows start and stop in `order`."""
+    width, horizons = state.features.shape[2], state.columns.shape[2]
+    shared = np.zeros((np.max(runs[:, 2] - runs[:, 1]), CALENDAR_TERMS + width - OWN))
+    lower, decays = np.zeros((width + 1, width)), np.full((horizons, 2, LENGTHS), np.nan)
+    scratch = _Scratch(shared, lower, decays, np.zeros(width, np.int64))
+    for device, start, stop in runs:
+        _predict_run(state, rows, out, settings, device, order[start:stop], scratch)
 
 
 @inlined
-def _predict(column: Record, screen: Record, x: Floats, move: float, gamma: float, unit: float) -> None:
-    regression, blend = column.regression, column.blend
-    column.shortfall = recent_mean(column.shortfall, 1 - gamma, screen.rows)
-    if is_out(screen):
-        # What happens in an outage is unknown, so the open returns end on the last prediction.
-        credit_move(regression, column.change, 0.0)
-        credit_move(blend, column.change, 0.0)
-        column.change = flushed(gamma * column.change, screen.scale)
-        column.lead = flushed(gamma * column.lead, screen.scale)
+def _predict_run(
+    state: State, rows: Rows, out: Outputs, settings: Settings, d: int, own: Integers, scratch: _Scratch
+) -> None:
+    shared, lower, decays, active = scratch
+    device, before = state.devices[d], int(state.devices[d].rows)
+    for at, t in enumerate(own):
+        state.ticks[d, (before + at) % HISTORY] = rows.ticks[t]
+        fill_calendar(shared[at], rows.clocks[t], rows.ages[t])
+        for i in range(state.inputs.shape[1]):
+            advance_input(state.inputs[d, i], rows.inputs[t, i])
+            for j in range(PER_INPUT):
+                shared[at, CALENDAR_TERMS + i * PER_INPUT + j] = state.inputs[d, i].features[j]
+    for s in range(state.signals.shape[1]):
+        for at, t in enumerate(own):
+            difference = 0.0
+            if state.signals[d, s].screen.readings or is_reading(rows.readings[t, s]):
+                difference = _take_reading(state, rows, out, settings, d, s, t, shared[at], decays)
+                _tend(state, settings, d, s, lower, active)
+            state.differences[d, s, (before + at) % HISTORY] = difference
+    device.rows += len(own)
+
+
+@inlined
+def _take_reading(
+    state: State, rows: Rows, out: Outputs, settings: Settings, d: int, s: int, t: int, shared: Floats, decays: Floats
+) -> float:
+    signal, x = state.signals[d, s], state.features[d, s]
+    screen, seen = signal.screen, signal.seen
+    previous = screen.reading if screen.readings else rows.readings[t, s]
+    scale, difference = screen.scale, screen_reading(screen, rows.readings[t, s])
+    # Open returns count in the scale at their start. Where it leaps, what they are yet to see must count for less.
+    damping = min(1.0, _GRADUAL * scale / screen.scale) if scale else 1.0
+    jump, first = screen.reading - previous, screen.rows == 1
+    fall, rise = (
+        widen(seen.low, -screen.reading, -screen.level, first),
+        widen(seen.high, screen.reading, screen.level, first),
+    )
+    advance_features(x, signal.frequencies, screen, difference, rows.ticks[t], shared)
+    # Each row counts in its own usual differences, so that a wild spell doesn't outweigh the rest for ever.
+    unit = 1 / screen.scale if screen.scale and not is_out(screen) else 0.0
+    add_outer(state.gram[d, s], x, unit * unit)
+    score = 0.0
+    for k in range(state.columns.shape[2]):
+        column, pace, whole, fresh = state.columns[d, s, k], rows.pace[t, k], decays[k, 0], decays[k, 1]
+        gamma, reward, lead = pace[DISCOUNT], pace[HOLD] * jump, column.lead
+        if whole[-1] != pace[SLOWEST] or fresh[-1] != pace[SLOWEST_FRESH]:
+            fill_decays(whole, pace[SLOWEST])
+            fill_decays(fresh, pace[SLOWEST_FRESH])
+        column.shortfall = recent_mean(column.shortfall, 1 - gamma, screen.rows)
+        column.below = flushed(whole[FOUR_HORIZONS] * column.below + fall, screen.scale)
+        column.above = flushed(whole[FOUR_HORIZONS] * column.above + rise, screen.scale)
+        _regress(state, d, s, k, pace[HOLD] * difference, gamma, damping, unit)
+        # A first reading is often junk, and the usual spacing isn't yet known, so the averages start from the second.
+        if screen.readings > 2:
+            advance_averages(column.averages, jump, reward, gamma, whole, fresh)
+        else:
+            restart(column.averages, 0.0, 0.0, True)
+        prediction = out.predictions[t, s, k] = _guarded(column, signal, reward, gamma, damping, unit)
+        error = reward + gamma * column.lead - lead
+        out.surprises[t, s, k] = _surprise(column, screen, error)
+        if len(out.low):
+            size, ahead = column.error_size, _rows_ahead(column)
+            counted = clipped(error, REACH * REACH * math.sqrt(size)) if size else error
+            width = half_width(state.bands[d, s, k], counted, gamma, ahead, settings.coverage, settings.quantile)
+            out.low[t, s, k] = min(prediction, within_walls(prediction - width, seen, screen.reading))
+            out.high[t, s, k] = max(prediction, within_walls(prediction + width, seen, screen.reading))
+        if len(out.alarms) and not screen.silence:
+            watch, alarm = state.watches[d, s, k], state.alarms[d, s]
+            watch.residual = flushed(gamma * watch.residual + error, screen.scale)
+            sustained = deviation(watch.sustained, watch.residual, alarm, False)
+            score = max(score, sustained, deviation(watch.error, error, alarm, False))
+        tally_jump(column.tally, jump, reward, gamma, pace[FRESH], screen.scale)
+        if screen.readings <= 2:
+            column.tally.gap = 0.0
+        if not screen.silence and screen.readings > 1:
+            tally_prediction(column.tally, column.lead, column.average)
+    if len(out.alarms) and not screen.silence:
+        alarm = state.alarms[d, s]
+        out.alarms[t, s] = is_alarming(
+            alarm, max(score, deviation(alarm.level, screen.reading, alarm, True)), settings.rate
+        )
+    return difference
+
+
+@inlined
+def _regress(state: State, d: int, s: int, k: int, reward: float, gamma: float, damping: float, unit: float) -> None:
+    column, screen, x = state.columns[d, s, k], state.signals[d, s].screen, state.features[d, s]
+    if is_out(screen):  # What happens in an outage is unknown, so the open returns end on the last prediction.
+        take_row(state.traces[d, s, k], state.moments[d, s, k], x, column.change, 0.0, 0.0)
+        column.own = column.change = flushed(gamma * column.change, screen.scale)
         return
-    credit_move(regression, move, gamma)
-    credit_move(blend, move, gamma)
-    column.gap = gap_after(column.gap, move, min(gamma, 1 - 1 / screen.rows), screen.scale)
-    learnt = predicted_change(regression, x)
-    doubt = 4 * column.noise * screen.scale**2 * _rows_ahead(column)
-    choose_shares(blend, mixture(blend, -column.gap, learnt), doubt)
-    change = mixture(blend, -column.gap, learnt)
-    column.residual = flushed(gamma * column.residual + (move + gamma * change - column.change) * unit, 1.0)
+    take_row(state.traces[d, s, k], state.moments[d, s, k], x, reward, gamma * damping, unit * unit)
+    change = own = dot(state.own_weights[d, s, k], x, OWN)
+    if len(x) > OWN:
+        departure, error = dot(state.weights[d, s, k], x, len(x)) - own, reward + gamma * own - column.own
+        change += trusted(column.inputs, departure, error, gamma * damping, unit * unit, _doubt(column))
+    column.residual = flushed(gamma * column.residual + (reward + gamma * change - column.change) * unit, 1.0)
     column.noise = recent_mean(column.noise, column.residual**2, screen.rows, _NOISE_HORIZONS * _rows_ahead(column))
-    column.change = column.lead = change
-    if screen.suspicion:
-        retained = 1 + mixture(blend, -gamma, predicted_change(regression, RESPONSE))
-        column.lead += trusted_level(screen, gamma, retained) - screen.reading
-    open_return(regression, x, unit * unit)
-    open_blend(blend, -column.gap, learnt)
+    column.own, column.change = own, change
+
+
+@inlined
+def _guarded(column: Record, signal: Record, reward: float, gamma: float, damping: float, unit: float) -> float:
+    """The tuned average, moved toward the regression, and then toward the last reading."""
+    screen, reading = signal.screen, signal.screen.reading
+    average = within_range(reading + tuned_lead(column.averages), signal.seen, reading, 0.0, 0.0) - reading
+    departure = restrained(column.regression, screen.level - reading + column.change - average, screen)
+    error = clipped(reward + gamma * average - column.average, REACH * screen.scale)
+    guarded = average + trusted(column.regression, departure, error, gamma * damping, unit * unit, _doubt(column))
+    departure, error = restrained(column.persistence, -guarded, screen), reward + gamma * guarded - column.guarded
+    lead = guarded + trusted(
+        column.persistence, departure, error, gamma, 1.0 * (unit > 0), _doubt(column) * screen.scale**2
+    )
+    prediction = within_range(reading + lead, signal.seen, reading, column.below, column.above)
+    column.average, column.guarded, column.lead = average, guarded, prediction - reading
+    return prediction
 
 
 @inlined
@@ -135,7 +217,7 @@ def _surprise(column: Record, screen: Record, error: float) -> float:
         return 0.0
     size, error = math.sqrt(column.error_size), abs(error)
     settled = screen.readings > _FIRST_ERRORS
-    counted = min(error, _SURPRISE_REACH * size) if settled and size else error
+    counted = min(error, REACH * size) if settled and size else error
     # The very first errors are left out, in case the stream began with junk.
     count = max(screen.readings - _FIRST_ERRORS / 2, 1.0)
     column.error_size = flushed(recent_mean(column.error_size, counted**2, count), screen.scale**2)
@@ -143,23 +225,54 @@ def _surprise(column: Record, screen: Record, error: float) -> float:
 
 
 @inlined
-def _refit(signal: Record, columns: Record, lower: Floats) -> None:
-    """Solve for the weights, and let the past fade over many horizons."""
-    longest, screen = 1.0, signal.screen
+def _tend(state: State, settings: Settings, d: int, s: int, lower: Floats, active: Integers) -> None:
+    """At intervals, solve for the weights, and let the past fade over many horizons."""
+    signal, columns = state.signals[d, s], state.columns[d, s]
+    screen, seen, longest = signal.screen, signal.seen, 1.0
+    interval = _YOUNG_INTERVAL if screen.rows <= _YOUNG else _SOLVE_INTERVAL
+    if int(screen.rows) % interval or not screen.scale or is_out(screen):
+        return
     for column in columns:
         longest = max(longest, _rows_ahead(column))
-    kept = _kept(screen, max(_MEMORY_ROWS, _MEMORY_HORIZONS * longest))
-    for column in columns:
-        regression, blend, ahead = column.regression, column.blend, _rows_ahead(column)
-        solve(regression, signal.gram, column.change, column.noise, ahead, lower)
-        fade(regression.moments, kept, 1.0)
-        fade(regression.trace, kept, 1 / screen.scale)
-        blend_kept = _kept(screen, max(_BLEND_ROWS, _BLEND_HORIZONS * ahead))
-        fade(blend.squares, blend_kept, screen.scale**2)
-        fade(blend.moments, blend_kept, screen.scale**2)
-        fade(blend.trace, blend_kept, screen.scale)
+    kept = _kept(screen, interval, max(_MEMORY_ROWS, _MEMORY_HORIZONS * longest))
+    used = active[: active_features(state.gram[d, s], active)]
+    for k, column in enumerate(columns):
+        trace, moments, ahead = state.traces[d, s, k], state.moments[d, s, k], _rows_ahead(column)
+        factorise(state.gram[d, s], used, settings.persistence, column.noise, ahead, lower)
+        solve(lower, used, trace, moments, column.change, state.own_weights[d, s, k])
+        solve(lower, used, trace, moments, column.change, state.weights[d, s, k])
+        fade(moments, kept, 1e-70)
+        fade(trace, kept, 1e-70)
+        if screen.rows > _MEMORY_ROWS:
+            fade(column.averages.squares, kept, screen.scale**2)
+            column.averages.count *= kept
+        fade(column.averages.products, 1.0, screen.scale)
+        for sums in (column.inputs, column.regression, column.persistence):
+            fade_share(sums, _kept(screen, interval, max(SHARE_ROWS, _SHARE_HORIZONS * ahead)))
         column.noise = flushed(column.noise, 1.0)
-    fade(signal.gram, kept, 1e-30)
+    for i in used:
+        fade(state.gram[d, s, i], kept, 1e-200)
+    if int(screen.rows) % (_RANGE_INTERVAL * (1 + int(longest / (_RANGE_INTERVAL / 2 + 1)))) == 0:
+        # No usual size can be far beyond the recent range. If one is, the units have changed.
+        span = seen.high.recent + seen.low.recent
+        largest = USUAL_SIZES * span
+        low, high = -close_stretch(seen.low, -screen.reading), close_stretch(seen.high, screen.reading)
+        if largest > 0:
+            screen.scale = max(min(screen.scale, largest), 1e-50)
+            for column in columns:
+                if restart(
+                    column.averages, low - screen.reading, high - screen.reading, has_settled(column.averages, span)
+                ):
+                    fade_share(column.regression, 0.0)
+                    fade_share(column.persistence, 0.0)
+                column.error_size = min(column.error_size, largest**2)
+                for sums in (column.regression, column.persistence):
+                    sums.usual = min(sums.usual, largest**2)
+
+
+@inlined
+def _doubt(column: Record) -> float:
+    return float(_DOUBT * column.noise * _rows_ahead(column))
 
 
 @inlined
@@ -168,6 +281,6 @@ def _rows_ahead(column: Record) -> float:
 
 
 @inlined
-def _kept(screen: Record, memory: float) -> float:
+def _kept(screen: Record, interval: int, memory: float) -> float:
     """What one interval leaves of the past. A young signal forgets sooner, as its first rows had poor features."""
-    return math.exp(-_SOLVE_INTERVAL / min(memory, screen.rows))
+    return math.exp(-interval / min(memory, screen.rows))

@@ -7,77 +7,90 @@ and is factorised afresh each time, so no rounding error builds up as it would i
 
 import math
 
-from tdlab.arrays import Floats
+from tdlab.arrays import Floats, Integers
 from tdlab.compiling import inlined
-from tdlab.streams.inputs import FEATURES, PERSISTENCE, flushed
-from tdlab.streams.records import Record, record
+from tdlab.streams.features import DRIFT, OWN
+from tdlab.streams.screening import flushed
 
-REGRESSION = record(trace=FEATURES, moments=FEATURES, weights=FEATURES)
-_PRIOR_VARIANCE = 0.1
-_LEAST_RIDGE = 1e-9
+_PRIOR_VARIANCE, _LEAST_RIDGE = 0.2, 1e-9
 
 
 @inlined
-def add_outer(gram: Floats, x: Floats) -> None:
-    for i in range(FEATURES):
-        factor = x[i]
+def add_outer(gram: Floats, x: Floats, weight: float) -> None:
+    """To its lower triangle. A signal's own features are taken whole, since a loop of fixed length is the quicker."""
+    for i in range(len(x)):
+        factor = weight * x[i]
         if factor != 0:
-            for j in range(FEATURES):
-                gram[i * FEATURES + j] += factor * x[j]
+            row = gram[i]
+            for j in range(OWN):
+                row[j] += factor * x[j]
+            for j in range(OWN, i + 1):
+                row[j] += factor * x[j]
 
 
 @inlined
-def credit_move(sums: Record, move: float, discount: float) -> None:
-    """Add a move to the open returns of a regression or a blend."""
-    for i in range(len(sums.trace)):
-        sums.moments[i] += sums.trace[i] * move
-        sums.trace[i] *= discount
+def take_row(trace: Floats, moments: Floats, x: Floats, reward: float, discount: float, weight: float) -> None:
+    """Add a reward to the open returns, and open one more."""
+    for i in range(OWN):
+        moments[i], trace[i] = moments[i] + trace[i] * reward, discount * trace[i] + weight * x[i]
+    for i in range(OWN, len(x)):
+        moments[i], trace[i] = moments[i] + trace[i] * reward, discount * trace[i] + weight * x[i]
 
 
 @inlined
-def open_return(regression: Record, x: Floats, weight: float) -> None:
-    for i in range(FEATURES):
-        regression.trace[i] += weight * x[i]
+def dot(weights: Floats, x: Floats, count: int) -> float:
+    total = 0.0
+    for i in range(count):
+        total += weights[i] * x[i]
+    return total
 
 
 @inlined
-def predicted_change(regression: Record, x: Floats) -> float:
-    change = 0.0
-    for i in range(FEATURES):
-        change += regression.weights[i] * x[i]
-    return change
+def active_features(gram: Floats, active: Integers) -> int:
+    """List those that have not always been 0, and count them."""
+    count = 0
+    for i in range(len(gram)):
+        active[count] = i
+        count += gram[i, i] != 0
+    return count
 
 
 @inlined
-def solve(regression: Record, gram: Floats, bootstrap: float, noise: float, rows_ahead: float, lower: Floats) -> None:
-    """Set the weights, by Cholesky's method with `lower` as room to work.
+def factorise(gram: Floats, active: Integers, persistence: Floats, noise: float, ahead: float, lower: Floats) -> None:
+    """Cholesky's factor for these features, with its diagonal inverted. `lower` has a row to spare, for `solve`.
 
     The ridge is the Bayesian one for errors of variance `noise`. Returns overlap, so a feature that persists
-    sees the same error many times over, and is shrunk the more.
+    sees the same error many times over, and is shrunk the more. An input's features count in their own usual size.
     """
-    w = regression.weights
-    for i in range(FEATURES):
-        overlap = rows_ahead * PERSISTENCE[i] / (rows_ahead + PERSISTENCE[i])
-        ridge = 2 * noise * overlap / _PRIOR_VARIANCE + _LEAST_RIDGE * (1 + gram[i * FEATURES + i])
-        total = regression.moments[i] + regression.trace[i] * bootstrap
-        pivot = gram[i * FEATURES + i] + ridge
-        if gram[i * FEATURES + i]:
-            for j in range(i):
-                entry = gram[i * FEATURES + j]
-                if gram[j * FEATURES + j]:
-                    for k in range(j):
-                        entry -= lower[i, k] * lower[j, k]
-                    entry *= lower[j, j]
-                lower[i, j] = entry
-                pivot -= entry * entry
-                total -= entry * w[j]
+    for i in range(len(active)):
+        own = active[i]
+        overlap = ahead * persistence[own] / (ahead + persistence[own])
+        size = 1.0 if own < OWN else gram[own, own] / gram[DRIFT, DRIFT]
+        ridge = size * (2 * noise * overlap / _PRIOR_VARIANCE + _LEAST_RIDGE) + _LEAST_RIDGE * gram[own, own]
+        pivot = gram[own, own] + ridge
+        for j in range(i):
+            entry = gram[own, active[j]]
+            for k in range(j):
+                entry -= lower[i, k] * lower[j, k]
+            lower[i, j] = entry = entry * lower[j, j]
+            pivot -= entry * entry
         lower[i, i] = 1 / math.sqrt(max(pivot, ridge))
-        w[i] = total * lower[i, i] if gram[i * FEATURES + i] else 0.0
-    for i in range(FEATURES - 1, -1, -1):
-        if gram[i * FEATURES + i]:
-            w[i] *= lower[i, i]
-            for j in range(i):
-                w[j] -= lower[i, j] * w[i]
+
+
+@inlined
+def solve(lower: Floats, active: Integers, trace: Floats, moments: Floats, bootstrap: float, weights: Floats) -> None:
+    """For those features that `weights` has room for. A factor's leading part is the factor of the leading part."""
+    count, w = 0, lower[-1]
+    while count < len(active) and active[count] < len(weights):
+        total = moments[active[count]] + trace[active[count]] * bootstrap
+        for j in range(count):
+            total -= lower[count, j] * w[j]
+        w[count] = total * lower[count, count]
+        count += 1
+    for i in range(count - 1, -1, -1):
+        weight = weights[active[i]] = w[i] * lower[i, i]
+        for j in range(i):
+            w[j] -= lower[i, j] * weight
 
 
 @inlined

@@ -16,6 +16,7 @@ import numpy as np
 from tdlab.arrays import Floats
 from tdlab.errors import InputError
 from tdlab.streams import output
+from tdlab.streams.clocks import Times, most_late
 from tdlab.streams.feeds import Batch, Feed
 from tdlab.streams.stream import Stream
 from tdlab.tables.table import listing
@@ -31,7 +32,6 @@ class Position:
     Attributes:
         header: The columns of the output.
         timed: Whether the stream is given times.
-        latest: The time of the last row.
         input_checksum: The CRC-32 of every reading and time so far.
         out_size: The bytes written to the output file, if there is one.
         out_checksum: Their CRC-32.
@@ -39,7 +39,6 @@ class Position:
 
     header: list[str]
     timed: bool
-    latest: float = 0.0
     input_checksum: int = 0
     out_size: int = 0
     out_checksum: int = 0
@@ -63,25 +62,25 @@ class Run:
 
     def __post_init__(self) -> None:
         columns = list(self.stream.columns)
-        surprises = [f"{column}:surprise" for column in columns] if self.surprise else []
-        self._position = Position([*self.feed.time_columns, *columns, *surprises], self.feed.timed)
+        kinds = ["surprise"] * self.surprise + ["low", "high"] * bool(self.stream.bands)
+        columns += [f"{column}:{kind}" for kind in kinds for column in self.stream.columns]
+        columns += [f"{signal}:alarm" for signal in self.stream.signals if self.stream.alarm]
+        self._position = Position([*self.feed.time_columns, *self.feed.device_columns, *columns], self.feed.timed)
         self._batches = iter(self.feed)
         self._saved_rows, self._saved_at = 0, -math.inf
 
     def resume(self, saved: Any) -> None:
         """Carry on from the checkpoint's stream. A file's first rows are checked against it and passed over."""
         try:
-            position = Position(**saved.extra)
+            position = Position(**{name: each for name, each in saved.extra.items() if name != "latest"})
         except (AttributeError, TypeError):
             raise InputError(f"{self.checkpoint} is not a checkpoint of tdlab stream. Give another name.") from None
-        if (position.header, position.timed) != (self._position.header, self._position.timed):
+        if _settings(position, saved) != _settings(self._position, self.stream):
             raise InputError(
-                f"{self.checkpoint} was made with other signals, horizons, --time or --surprise: "
+                f"{self.checkpoint} was made with other signals, horizons or options: "
                 f"its columns are {listing(position.header)}. {_START_AGAIN}"
             )
-        if self.feed.count is None:
-            self.feed.latest = position.latest
-        elif self._pass_over(saved.rows) != position.input_checksum:
+        if self.feed.count is not None and self._pass_over(saved.rows) != position.input_checksum:
             raise InputError(
                 f"{self.feed.name} does not start with the {saved.rows:,} rows that {self.checkpoint} was made from. "
                 + _START_AGAIN
@@ -118,16 +117,17 @@ class Run:
                 self._save(file)
 
     def _predict(self, batch: Batch, writer: output.Writer | None) -> Floats:
-        answer: Any = self.stream.run(
-            batch.readings, time=batch.times if self.feed.timed else None, surprise=self.surprise
-        )
-        parts = answer if self.surprise else (answer,)
+        time = Times(batch.times, batch.clocks) if self.feed.time_columns else None
+        out = self.stream.take(batch.readings, time, batch.devices, most_late=self._most_late())
+        parts = [out.predictions, *[out.surprises] * self.surprise, *out[2:]]
         if writer:
-            writer.write(batch.stamps, np.hstack([part.reshape(len(batch), -1) for part in parts]))
-        self._position.latest = float(batch.times[-1])
+            writer.write(batch.stamps, np.hstack([part.reshape(len(batch), -1) for part in parts if len(part)]))
         self._position.input_checksum = _checksum(batch, self._position.input_checksum)
-        predictions: Floats = parts[0]
-        return predictions
+        return out.predictions
+
+    def _most_late(self) -> float:
+        """A pipe can't be sorted, so it is never refused."""
+        return math.inf if self.feed.count is None else most_late(self.feed.count) - self.stream.late
 
     def _save(self, file: output.Writer | None) -> None:
         """The output reaches the disk first, so a checkpoint never counts a row that the output lacks."""
@@ -181,5 +181,13 @@ class Run:
                 signal.signal(number, handler)
 
 
+def _settings(position: Position, stream: Stream) -> tuple[Any, ...]:
+    return position.header, position.timed, stream.inputs, stream.bands, stream.alarm
+
+
 def _checksum(batch: Batch, so_far: int) -> int:
-    return zlib.crc32(np.column_stack([batch.times, batch.readings]).tobytes(), so_far)
+    columns = [batch.times, batch.readings]
+    if batch.devices is not None:
+        hashes = {label: zlib.crc32(label.encode()) for label in set(batch.devices)}
+        columns.append(np.fromiter(map(hashes.get, batch.devices), float, len(batch)))
+    return zlib.crc32(np.column_stack(columns).tobytes(), so_far)

@@ -9,14 +9,14 @@ import numpy as np
 from tdlab import checks
 from tdlab.arrays import Floats
 from tdlab.compiling import inlined, kernel
-from tdlab.streams.horizons import as_seconds, discounts, intervals, parse_horizons
-from tdlab.streams.inputs import flushed, gap_after
+from tdlab.streams.clocks import DEVICE, advance_clocks
+from tdlab.streams.horizons import DISCOUNT, HOLD, checked_times, lengths_of, paces, parse_horizons
 from tdlab.streams.records import Record, record
-from tdlab.streams.screening import is_reading
+from tdlab.streams.screening import flushed, is_reading
 
 _UNSEEN = 0.01
 """A return is complete once no more than this share of it is still to come."""
-_FORECASTS = 3
+_FORECASTS = 4
 # An open error is e + g·(the discounted change to come), so a cohort of them needs only Σe², Σeg and Σg².
 _COHORT = record("count", "reach", squares=_FORECASTS, products=_FORECASTS)
 TALLY = record("count", "gap", "unseen", totals=_FORECASTS, young=_COHORT, waiting=_COHORT)
@@ -24,7 +24,10 @@ TALLY = record("count", "gap", "unseen", totals=_FORECASTS, young=_COHORT, waiti
 
 @dataclass(frozen=True)
 class Score:
-    """Root mean squared errors against `count` realised returns. They are None while there is no such return."""
+    """Root mean squared errors against `count` realised returns. They are None while there is no such return.
+
+    The `moving_average` has the horizon's own length, and the `tuned_average` the one that had been best so far.
+    """
 
     signal: str
     horizon: str
@@ -32,6 +35,7 @@ class Score:
     prediction: float | None
     last_reading: float | None
     moving_average: float | None
+    tuned_average: float | None
 
     @property
     def column(self) -> str:
@@ -39,24 +43,25 @@ class Score:
 
     @property
     def ratio(self) -> float | None:
-        """The prediction's error over the better baseline's, or None where that has none."""
-        better = min(self.last_reading or 0.0, self.moving_average or 0.0)
+        """The prediction's error over the best baseline's, or None where that has none."""
+        better = min(self.last_reading or 0.0, self.moving_average or 0.0, self.tuned_average or 0.0)
         return self.prediction / better if better and self.prediction is not None else None
 
 
-def score_of(tally: Record, signal: str, horizon: str) -> Score:
-    count = int(tally["count"])
-    errors = (math.sqrt(max(total, 0.0) / count) if count else None for total in tally["totals"])
+def score_of(tallies: Record, signal: str, horizon: str) -> Score:
+    """From the tallies of some devices."""
+    count = int(tallies["count"].sum())
+    errors = (math.sqrt(max(total, 0.0) / count) if count else None for total in tallies["totals"].sum(axis=0))
     return Score(signal, horizon, count, *errors)
 
 
 @inlined
-def tally_jump(tally: Record, jump: float, discount: float, scale: float) -> None:
+def tally_jump(tally: Record, jump: float, reward: float, discount: float, fresh: float, scale: float) -> None:
     """Carry the open errors over a change in the reading, and count the waiting cohort once it is complete."""
-    tally.gap = gap_after(tally.gap, jump, discount, scale)
+    tally.gap = flushed(discount * tally.gap + fresh * jump, scale)
     young, waiting = tally.young, tally.waiting
-    _carry(young, jump, discount)
-    _carry(waiting, jump, discount)
+    _carry(young, reward, discount)
+    _carry(waiting, reward, discount)
     tally.unseen *= discount
     if tally.unseen <= _UNSEEN:
         tally.count += waiting.count
@@ -70,12 +75,12 @@ def tally_jump(tally: Record, jump: float, discount: float, scale: float) -> Non
 
 
 @inlined
-def tally_prediction(tally: Record, lead: float) -> None:
-    """Open the errors of a prediction that is `lead` above the last reading, and of the two baselines."""
+def tally_prediction(tally: Record, lead: float, tuned: float) -> None:
+    """Open the errors of a prediction that is `lead` above the last reading, and of the baselines."""
     young = tally.young
     young.count += 1
     young.reach += 1
-    for i, error in enumerate((-lead, 0.0, tally.gap)):
+    for i, error in enumerate((-lead, 0.0, tally.gap, -tuned)):
         young.squares[i] += error * error
         young.products[i] += error
 
@@ -92,28 +97,35 @@ def _carry(cohort: Record, jump: float, discount: float) -> None:
 def realised_returns(values: Any, times: Any, horizons: Any) -> Floats:
     """What each prediction aimed at, of shape (rows, signals, horizons), from `values` of shape (rows, signals).
 
-    A missing reading counts as the one before. The return is NaN before a signal's first reading, and at the end,
-    where more than 1% of it is still to come. `times` may be None if all horizons count rows.
+    A missing reading counts as the one before. The return is NaN in a late row, before a signal's first reading, and at
+    the end, where more than 1% of it is still to come. `times` may be None if all horizons count rows.
     """
     readings, parsed = checks.float_array("values", values), parse_horizons(horizons)
     readings = np.array(readings[:, None] if readings.ndim == 1 else readings, np.float64, order="C")
-    elapsed = intervals(None if times is None else as_seconds(times), len(readings), parsed)
-    return _returns(readings, discounts(elapsed, parsed))
+    seconds = checked_times(times, len(readings), parsed) if any(each.timed for each in parsed) else None
+    codes = np.zeros(len(readings), int)
+    spans = advance_clocks(np.zeros(1, DEVICE), codes, 0.0 * codes if seconds is None else seconds)
+    returns = np.full((*readings.shape, len(parsed)), np.nan)
+    returns[~spans.late] = _returns(
+        readings[~spans.late], paces(spans.elapsed, spans.fresh, *lengths_of(parsed))[~spans.late]
+    )
+    return returns
 
 
 @kernel
-def _returns(held: Floats, gammas: Floats) -> Floats:
+def _returns(held: Floats, pace: Floats) -> Floats:
     rows, signals = held.shape
-    returns = np.full((rows, signals, gammas.shape[1]), np.nan)
+    returns = np.full((rows, signals, pace.shape[1]), np.nan)
     for s in range(signals):
         for t in range(rows):
             if not is_reading(held[t, s]):
                 held[t, s] = held[t - 1, s] if t else np.nan
-        for k in range(gammas.shape[1]):
+        for k in range(pace.shape[1]):
             change, unseen = 0.0, 1.0
             for t in range(rows - 2, -1, -1):
-                change = held[t + 1, s] - held[t, s] + gammas[t + 1, k] * change
-                unseen = flushed(unseen * gammas[t + 1, k], 1.0)
+                gamma = pace[t + 1, k, DISCOUNT]
+                change = pace[t + 1, k, HOLD] * (held[t + 1, s] - held[t, s]) + gamma * change
+                unseen = flushed(unseen * gamma, 1.0)
                 if unseen <= _UNSEEN:
                     returns[t, s, k] = held[t, s] + change
     return returns

@@ -20,7 +20,7 @@ _DAY = rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|{_MONTH}[-/. ]{_MONTH}[-/., ]+(\d\d){{1,2
 _DATE = f"{_DAY}|{_YEAR_MONTH}"
 _ZONE = " ([A-Za-z]{2,5})$"
 # Hours ahead of UTC. BST and CST also name other zones, so abbreviations are compared only within one region.
-_REGIONS = [
+REGIONS = [
     {"": 0, "UTC": 0, "GMT": 0, "BST": 1, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3},
     {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7},
     {"AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13},
@@ -164,7 +164,7 @@ class Cells:
     def _spelled_number(self, at: int, otherwise: str) -> str:
         text = f"lower({self._text(at)})"
         spelled = f"""CASE WHEN c{at} IS NULL OR {text} IN {_NO_NUMBER} THEN 'nan'::DOUBLE
-            WHEN {text} IN ('true', 'false') THEN ({text} = 'true')::DOUBLE
+            WHEN {text} IN ('true', 'false', 'on', 'off', 'yes', 'no') THEN ({text} IN ('true', 'on', 'yes'))::DOUBLE
             ELSE coalesce({self._typeset(at)}, {otherwise}) END"""
         return f"coalesce({self._parsed(at)}, {spelled})"
 
@@ -225,7 +225,7 @@ class Cells:
     def _zoned(self, text: str, first: str, read: Callable[[str], str]) -> str:
         """Microseconds, by `read`, which is not trusted with a zone's abbreviation or a space before its offset."""
         zone = found[1].upper() if (found := re.search(_ZONE, first)) else ""
-        region = next((region for region in _REGIONS if zone in region), {zone: 0})
+        region = next((region for region in REGIONS if zone in region), {zone: 0})
         zones = f"{self._database.bind(list(region))}, upper(regexp_extract({text}, '{_ZONE}', 1))"
         bare = rf"regexp_replace({text}, ' ([-+]\d[\d:]*)$|{_ZONE}', '\1')"
         shifted = f"{read(bare)} - 3600000000 * {list(region.values())}[list_position({zones})]"

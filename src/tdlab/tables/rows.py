@@ -36,22 +36,25 @@ class Rows(Iterable[Texts]):
         survey: A few rows, the first among them, from which to judge what each column holds.
         count: The number of rows, or None for a pipe.
         decimal: The decimal mark of the latest batch.
+        held_back: Whether the last row is left out.
     """
 
     table: Table
     survey: Texts
     count: int | None
     decimal: str
+    held_back = False
 
 
 class StoredRows(Rows):
     """The rows of anything that `read_table` opens."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, held_back: bool = False) -> None:
         self.table, self.decimal = table, table.cells.decimal
         cells = {cell: f"coalesce({cell}::VARCHAR, '')" for cell in table.source.cells}
         self._staged, self._count = table.stage(cells)
-        self.count = self._count
+        self.held_back = held_back and self._count > 0
+        self.count = self._count = self._count - self.held_back
         self.survey = self._where(f"rowid % {self._count // _SURVEY_ROWS + 1} = 0")
 
     def __iter__(self) -> Iterator[Texts]:
@@ -60,7 +63,9 @@ class StoredRows(Rows):
             yield self._where(f"rowid >= {start} AND rowid < {start + size}")
 
     def _where(self, condition: str) -> Texts:
-        columns = self.table.database.arrays(f"SELECT * EXCLUDE (row) FROM {self._staged} WHERE {condition}")
+        columns = self.table.database.arrays(
+            f"SELECT * EXCLUDE (row) FROM {self._staged} WHERE rowid < {self._count} AND {condition}"
+        )
         return np.column_stack(list(columns.values()))
 
 

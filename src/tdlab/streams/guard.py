@@ -1,0 +1,97 @@
+"""The guard: a bolder forecast counts only as far as it has beaten a safer one, and as the signal's range allows."""
+
+import math
+
+from tdlab.compiling import inlined
+from tdlab.streams.records import Record, record
+from tdlab.streams.screening import clipped, flushed, recent_mean
+
+SHARE = record("squares", "moments", "trace", "share", "usual")
+"""Least squares, of the safer forecast's errors on the bolder one's departures from it; and their mean square."""
+_END = record(
+    "shown",  # the extreme, but for a lone outlier
+    "advance",  # its last
+    "met",  # how often a reading has been just that
+    "extreme",
+    "recent",  # that of this stretch of rows
+    "previous",  # of the one before
+    "earlier",  # of all before that
+    "recurring",  # what two stretches that aren't neighbours have both reached
+)
+RANGE = record(low=_END, high=_END)
+"""The low end is kept as the high end of the signal's negative."""
+USUAL_SIZES, SHARE_ROWS = 3.0, 1024.0
+_TIMES_TO_MAKE_A_WALL, _FAR = 32, 1e100
+
+
+@inlined
+def trusted(sums: Record, departure: float, error: float, discount: float, weight: float, doubt: float) -> float:
+    """The part of `departure` to add to the safer forecast, whose latest TD error is `error`.
+
+    `doubt` is a ridge on the share, about the size of a gain that luck alone could give.
+    """
+    sums.moments += sums.trace * error
+    sums.trace *= discount
+    if sums.squares + doubt > 0:
+        moments = sums.moments + sums.trace * sums.share * departure
+        sums.share = min(max(moments / (sums.squares + doubt), 0.0), 1.0)
+    sums.trace += weight * departure
+    sums.squares += weight * departure * departure
+    return float(sums.share * departure)
+
+
+@inlined
+def restrained(sums: Record, departure: float, screen: Record) -> float:
+    """No more than a few usual departures. So in a burst, which nothing has learnt, the safer forecast holds."""
+    departure = clipped(departure, USUAL_SIZES * math.sqrt(sums.usual) + screen.scale)
+    sums.usual = flushed(recent_mean(sums.usual, departure**2, screen.rows, SHARE_ROWS), screen.scale**2)
+    return departure
+
+
+@inlined
+def fade_share(sums: Record, kept: float) -> None:
+    sums.squares, sums.moments = flushed(sums.squares * kept, 1e-100), flushed(sums.moments * kept, 1e-100)
+    sums.trace = flushed(sums.trace * kept, 1e-70)
+
+
+@inlined
+def widen(end: Record, reading: float, level: float, first: bool) -> float:
+    """By how much it has moved out. That counts as at most the advance before, so that one step is no trend."""
+    if first:
+        end.shown = end.extreme = end.recent = reading
+        end.previous = end.earlier = end.recurring = -_FAR
+    shown, growth = max(level, min(reading, end.extreme)), 0.0
+    if shown > end.shown:
+        growth, end.advance, end.shown, end.met = min(shown - end.shown, end.advance), shown - end.shown, shown, 0
+    end.met += reading == end.shown
+    end.extreme, end.recent = max(end.extreme, reading), max(end.recent, reading)
+    return growth
+
+
+@inlined
+def close_stretch(end: Record, reading: float) -> float:
+    """How far the signal has gone lately, or more than once."""
+    end.recurring = max(end.recurring, min(end.recent, end.earlier))
+    reach: float = max(end.recurring, end.recent)
+    end.earlier, end.previous, end.recent = max(end.earlier, end.previous), end.recent, reading
+    return reach
+
+
+@inlined
+def within_range(value: float, seen: Record, reading: float, below: float, above: float) -> float:
+    """At most so far beyond what the signal has shown, and never of a sign that it hasn't."""
+    return min(max(value, -_limit(seen.low, -reading, below)), _limit(seen.high, reading, above)) + 0.0
+
+
+@inlined
+def within_walls(value: float, seen: Record, reading: float) -> float:
+    """The same, where only an extreme that has been met again and again is a limit."""
+    below = 0.0 if seen.low.met >= _TIMES_TO_MAKE_A_WALL and seen.low.advance else math.inf
+    above = 0.0 if seen.high.met >= _TIMES_TO_MAKE_A_WALL and seen.high.advance else math.inf
+    return within_range(value, seen, reading, below, above)
+
+
+@inlined
+def _limit(end: Record, reading: float, allowance: float) -> float:
+    shown = max(end.shown, reading)
+    return float(min(shown + allowance, 0.0) if shown <= 0 else shown + allowance)
