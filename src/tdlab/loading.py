@@ -3,6 +3,7 @@
 from typing import Any
 
 from tdlab.archive import open_archive
+from tdlab.errors import InputError
 from tdlab.features import FeatureMap
 from tdlab.files import PathLike
 from tdlab.fitting import MappedLearner, ValueModel
@@ -16,5 +17,7 @@ _KINDS: dict[str, Any] = {kind.kind: kind for kind in (FeatureMap, MappedLearner
 def load(path: PathLike) -> Any:
     """The learner, map or `Stream` that `save` wrote, ready to carry on; or what `fit` or `improve` learnt."""
     with open_archive(path) as (description, arrays):
-        kind = _KINDS.get(description["kind"]) or method_named(description["method"])
-        return kind.from_archive(description, arrays)
+        if description["kind"] != "network learner":
+            kind = _KINDS.get(description["kind"]) or method_named(description["method"])
+            return kind.from_archive(description, arrays)
+    raise InputError(f"{path} holds a network's weights, but not its code. Build the learner, and call its `restore`.")

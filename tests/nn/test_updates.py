@@ -173,3 +173,60 @@ def test_an_interrupted_call_is_undone():
         learner.partial_fit(random_rows())
     assert learner.updates == 0
     assert torch.equal(flat(learner.module.parameters()), flat(network().parameters()))
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_batch_statistics_are_shared_by_a_state_and_its_successor(name):
+    x = np.tile(np.arange(4.0), 16)[:, None]
+    data = td.Transitions(x, np.ones(64), x + 1, 1.0, terminated=x[:, 0] == 3)
+    torch.manual_seed(0)
+    module = torch.nn.Sequential(torch.nn.BatchNorm1d(1), torch.nn.Linear(1, 1))
+    learner = getattr(nn, name)(module, 0.1, batch_size=64).fit(data, passes=600)
+    np.testing.assert_allclose(learner.predict(x[:4]), [4, 3, 2, 1], atol=0.1)
+    with pytest.raises(td.InputError, match="one transition"):
+        learner.step(x[0], 1.0, x[1], 1.0)
+
+
+def normalised(dtype=torch.float64):
+    return torch.nn.Sequential(torch.nn.BatchNorm1d(4), *network()).to(dtype)
+
+
+@pytest.mark.parametrize(
+    ("name", "optimizer", "dtype"),
+    [
+        ("TD", torch.optim.SGD, torch.float32),
+        ("TD", torch.optim.Adam, torch.bfloat16),
+        ("GTD2", torch.optim.Adam, torch.float32),
+        ("TDC", torch.optim.NAdam, torch.float64),
+        ("TDRC", torch.optim.Adagrad, torch.float64),
+    ],
+)
+def test_a_saved_learner_resumes_exactly(name, optimizer, dtype, tmp_path):
+    whole, resumed = (
+        getattr(nn, name)(normalised(dtype), lambda update: 0.1 / (5 + update), batch_size=16, optimizer=optimizer)
+        for _ in range(2)
+    )
+    whole.fit(random_rows()).save(tmp_path / "network.npz")
+    resumed.restore(tmp_path / "network.npz")
+    for learner in (whole, resumed):
+        learner.partial_fit(random_rows(), passes=2)
+    assert resumed.updates == 15
+    torch.testing.assert_close(resumed.module.state_dict(), whole.module.state_dict(), rtol=0, atol=0)
+
+
+def test_a_file_of_another_learner_is_refused_and_changes_nothing(tmp_path):
+    path, linear = tmp_path / "network.npz", tmp_path / "linear.npz"
+    nn.TDC(network()).fit(random_rows()).save(path)
+    td.TD().fit(random_rows()).save(linear)
+    for learner, file, cause in [
+        (nn.GTD2(network()), path, "method TDC"),
+        (nn.TDC(network(), optimizer=torch.optim.Adam), path, "optimiser SGD"),
+        (nn.TDC(network(3)), path, r"0.weight \(2, 4\)"),
+        (nn.TDC(network()), linear, "kind 'learner'"),
+    ]:
+        before = flat(learner.module.parameters())
+        with pytest.raises(td.InputError, match=cause):
+            learner.restore(file)
+        assert torch.equal(flat(learner.module.parameters()), before)
+    with pytest.raises(td.InputError, match="restore"):
+        td.load(path)

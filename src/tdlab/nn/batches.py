@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from tdlab.arrays import Integers, as_dense
 from tdlab.errors import InputError
@@ -47,10 +48,10 @@ class Errors(NamedTuple):
         if isinstance(data, Transitions):
             data.require_intact()
         batch = Batch.of(data, module) if isinstance(data, Transitions) else data
-        next_values, values = (values_of(module, rows) for rows in (batch.next_features, batch.features))
-        if batch.rewards.numel() != values.numel() or next_values.shape != values.shape:
+        values, next_values = _both_values(module, batch)
+        if batch.rewards.numel() != values.numel():
             raise InputError(
-                f"The module gives values of shape {tuple(values.shape)} and next values {tuple(next_values.shape)}, "
+                f"The module gives values of shape {tuple(values.shape)}, "
                 f"but rewards has shape {tuple(batch.rewards.shape)}. Give it one output for each reward."
             )
         rewards, discount, ratios, terminated = (
@@ -78,6 +79,21 @@ def values_of(module: Module, features: Tensor) -> Tensor:
     if not isinstance(values, Tensor) or values.ndim > 2 or values.numel() % len(features):
         raise InputError("The module must return one tensor, of shape (n,), (n, 1) or (n, k) for n rows.")
     return values.reshape(len(features), -1)
+
+
+def _both_values(module: Module, batch: Batch) -> tuple[Tensor, ...]:
+    """V and V' from one pass. In two, a layer that uses a batch's statistics would make them different functions."""
+    if batch.features.shape != batch.next_features.shape:
+        raise InputError(
+            f"features has shape {tuple(batch.features.shape)} but next_features has "
+            f"{tuple(batch.next_features.shape)}; they must match."
+        )
+    if len(batch.features) == 1 and any(isinstance(part, _BatchNorm) and part.training for part in module.modules()):
+        raise InputError(
+            "Batch normalisation can't take its statistics from one transition. Learn from larger batches "
+            "(batch_size=32 or more), use LayerNorm, or fix the statistics with module.eval()."
+        )
+    return values_of(module, torch.cat([batch.features, batch.next_features])).chunk(2)
 
 
 def _by_row(name: str, given: Tensor | float, values: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Learners that train a module in place, by descending its method's loss."""
 
 import copy
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -15,11 +16,14 @@ from torch import Tensor
 from torch.nn import Module, ParameterList
 
 from tdlab import checks
+from tdlab.archive import open_archive, within, write_archive
 from tdlab.arrays import Floats, Integers, Matrix, as_dense
 from tdlab.errors import GROWTH_LIMIT, DivergenceError, InputError
 from tdlab.features.base import slices
+from tdlab.files import PathLike
+from tdlab.guards import uninterrupted
 from tdlab.learners.base import as_row, one_transition, require_transitions
-from tdlab.nn import losses
+from tdlab.nn import losses, storage
 from tdlab.nn.batches import Batch, tensor_like, trainable, values_of
 from tdlab.transitions import Transitions
 
@@ -27,6 +31,7 @@ StepSize: TypeAlias = float | Callable[[int], float]
 
 # What a row is taken to need inside the module, when predicting by blocks.
 _HIDDEN_NUMBERS = 1024
+_KIND = "network learner"
 
 
 @dataclass
@@ -115,6 +120,54 @@ class NetworkLearner(ABC):
     @property
     def updates(self) -> int:
         return self._progress.updates
+
+    def save(self, path: PathLike) -> None:
+        """Write the module's weights and all else that was learnt, as plain arrays, for `restore`."""
+        self._require_sound()
+        progress = self._progress
+        parts = {"module": storage.module_arrays(self.module), "secondary": storage.module_arrays(progress.secondary)}
+        parts |= {f"optimizer{at}": storage.optimizer_arrays(each) for at, each in enumerate(progress.optimizers)}
+        arrays = {f"{part}/{name}": array for part, own in parts.items() for name, array in own.items()}
+        counts = {
+            "updates": progress.updates,
+            "scale": progress.scale,
+            "random": progress.generator.bit_generator.state,
+        }
+        write_archive(path, {"kind": _KIND, "layout": self._layout(), **counts}, arrays)
+
+    def restore(self, path: PathLike) -> Self:
+        """Carry on exactly from where `save` was called, on a learner built in the same way.
+
+        A module and a schedule are code, which a file doesn't hold. So the settings stay this learner's own.
+        """
+        progress = self._start()
+        with open_archive(path) as (description, arrays):
+            saved = description["layout"] if description["kind"] == _KIND else [f"the kind {description['kind']!r}"]
+            pairs = itertools.zip_longest(saved, self._layout(), fillvalue="nothing")
+            if not (mismatch := next(((theirs, ours) for theirs, ours in pairs if theirs != ours), None)):
+                weights = storage.module_state(self.module, within(arrays, "module"))
+                progress.secondary.load_state_dict(
+                    storage.module_state(progress.secondary, within(arrays, "secondary"))
+                )
+                for at, optimizer in enumerate(progress.optimizers):
+                    storage.restore_optimizer(optimizer, within(arrays, f"optimizer{at}"))
+                progress.updates = checks.count("updates", description["updates"], 0)
+                progress.scale = checks.number("scale", description["scale"], 0)
+                progress.generator.bit_generator.state = description["random"]
+        if mismatch:
+            raise InputError(
+                f"{path} has {mismatch[0]} where this learner has {mismatch[1]}. Build the learner with the method, "
+                "optimiser and module that it was saved with."
+            )
+        with uninterrupted():
+            self.module.load_state_dict(weights)
+            self._progress, self._failure = progress, None
+        return self
+
+    def _layout(self) -> list[str]:
+        learnt = [name for name, parameter in self.module.named_parameters() if parameter.requires_grad]
+        names = [f"the method {type(self).__name__}", f"the optimiser {type(self._progress.optimizers[0]).__name__}"]
+        return [*names, *storage.layout(self.module), *(f"a trainable {name}" for name in learnt)]
 
     def _start(self) -> _Progress:
         groups = trainable(self.module), list((secondary := self._new_secondary()).parameters())

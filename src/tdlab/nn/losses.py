@@ -57,9 +57,9 @@ def tdrc_loss(module: Module, head: Module, batch: Batch | Transitions, regulari
     hidden: list[Tensor] = []
     with _last_layer(module).register_forward_pre_hook(lambda _, inputs: hidden.append(inputs[0].detach())):
         errors = Errors.of(module, batch)
-    if not hidden or (expected := head(hidden[-1])).numel() != errors.values.numel():
+    if not hidden or (expected := head(hidden[-1])).numel() != 2 * errors.values.numel():
         raise InputError("TDRC needs the module's last torch.nn.Linear to be its output layer. Define that one last.")
-    expected = expected.reshape_as(errors.values)
+    expected = expected.reshape(2, *errors.values.shape)[0]  # The second half is of the next states.
     misfit = (errors.ratios * (errors.td_errors - expected) ** 2).sum()
     size = len(expected) * sum(parameter.square().sum() for parameter in head.parameters())
     return _loss(errors, _corrected_td(errors, expected.detach()) + (misfit + regularization * size) / 2)
