@@ -54,3 +54,39 @@ def test_without_gymnasium_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "gymnasium", None)
     with pytest.raises(ImportError, match=r"tdlab\[gymnasium\]"):
         td.Task.from_gymnasium("FrozenLake-v1", discount=0.9)
+
+
+def with_step_cost(kind):
+    class StepCost(kind):
+        def step(self, action):
+            state, reward, *rest = super().step(action)
+            return state, reward - 1, *rest
+
+    return StepCost
+
+
+class OtherStart(gymnasium.Wrapper):
+    def reset(self, **settings):
+        super().reset(**settings)
+        return self.step(1)[::4]
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        with_step_cost(gymnasium.Wrapper),
+        lambda env: with_step_cost(gymnasium.wrappers.TimeLimit)(env, 10),
+        lambda env: with_step_cost(type(env.unwrapped))(),
+        lambda env: gymnasium.wrappers.StickyAction(env, 0.25),
+        lambda env: gymnasium.wrappers.TransformObservation(env, lambda state: 15 - state, None),
+        lambda env: gymnasium.wrappers.RecordEpisodeStatistics(OtherStart(env)),
+    ],
+)
+def test_whatever_may_depart_from_the_table_is_refused(wrap):
+    with pytest.raises(td.InputError, match="table of transitions"):
+        td.Task.from_gymnasium(wrap(gymnasium.make("FrozenLake-v1")), discount=0.9)
+
+
+def test_wrappers_that_only_watch_are_let_through():
+    env = gymnasium.Wrapper(gymnasium.wrappers.RecordEpisodeStatistics(gymnasium.make("FrozenLake-v1")))
+    assert_allclose(*(td.Task.from_gymnasium(each, discount=0.9).true_values() for each in (env, "FrozenLake-v1")))

@@ -10,6 +10,17 @@ from tdlab.errors import InputError, optional
 from tdlab.tasks import inputs
 from tdlab.tasks.outcomes import Outcomes
 
+# These only watch, or set the time limit, which a task leaves out.
+_HARMLESS_WRAPPERS = (
+    "TimeLimit",
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "RecordEpisodeStatistics",
+    "RecordVideo",
+    "RenderCollection",
+    "HumanRendering",
+)
+
 
 class Environment(NamedTuple):
     outcomes: Outcomes
@@ -48,11 +59,19 @@ def _unwrap(env: Any) -> Any:
             env = gymnasium.make(env)
         except (gymnasium.error.Error, ImportError, ValueError) as error:
             raise InputError(f"Gymnasium can't make {env!r}: {error}") from None
+    harmless = [gymnasium.Wrapper, *(getattr(gymnasium.wrappers, name) for name in _HARMLESS_WRAPPERS)]
     while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, gymnasium.RewardWrapper | gymnasium.ActionWrapper):
-            raise InputError(
-                f"{type(env).__name__} changes rewards or actions in ways that the table of transitions "
-                "doesn't show. Pass the environment without it."
-            )
+        for name in ("step", "reset"):
+            if getattr(getattr(env, name), "__func__", None) not in [getattr(kind, name) for kind in harmless]:
+                raise InputError(
+                    f"{type(env).__name__} has its own {name}. If that changes rewards, actions or states, the table "
+                    "of transitions doesn't show it. Pass the environment without it, or give td.Task your own arrays."
+                )
         env = env.env
+    definitions = [kind for kind in type(env).__mro__ if "step" in vars(kind) and kind is not gymnasium.Env]
+    if hasattr(env, "P") and len(definitions) > 1:
+        raise InputError(
+            f"{type(env).__name__} replaces the step that its table of transitions describes. Make the change "
+            "in the table (P) instead, or give td.Task your own arrays."
+        )
     return env
