@@ -195,3 +195,16 @@ def test_plots_show_the_tables_numbers_and_mark_divergence(result):
     line, crosses = sizes.lines[:2]
     assert line.get_ydata()[:2].tolist() == own["mean_error"][:2].tolist()
     assert crosses.get_xdata().tolist() == [50]
+
+
+@pytest.mark.parametrize("method", [td.TDC(), td.TDC(average=True)], ids=["in lanes", "alone"])
+def test_a_blow_up_short_of_overflow_is_counted(method):
+    result = td.sweep("random-walk-19", method, steps=2000, runs=3, every=20, step_size=[0.01, 0.25], trace_decay=0.9)
+    assert result[0]["diverged"] == 0
+    assert result[1]["diverged"] > 0
+
+
+def test_noise_and_a_distant_start_are_not_blow_ups():
+    coin = td.Task(np.ones((1, 2, 1)), [[-1e6, 1e6]], [[1]], [0.5, 0.5], [0.5, 0.5], 0.5)
+    result = td.sweep(coin, {"near": td.TD(0.1), "far": td.TD(0.1, initial_weights=[1e12])}, steps=50, runs=2)
+    assert result["diverged"].tolist() == [0, 0]

@@ -24,6 +24,8 @@ _NUMBERS_PER_CHUNK = 1 << 18
 _WIDEST_BLOCK = 1024
 _UPDATES_PER_BLOCK = 1 << 25
 _FEWEST_JOBS = 8
+# Runs that settle stay within some tens of times a problem's own scale, and unstable ones soon pass any multiple.
+_BLOW_UP = 1000
 
 
 class Scores(NamedTuple):
@@ -39,6 +41,22 @@ class CancellationToken:
 
     steps: float = 0.0
     cancelled: bool = False
+
+
+class _Scale:
+    """How large a sound learner's error can be: that of predicting zero, that at its start, or the largest reward."""
+
+    def __init__(self, prediction: Prediction) -> None:
+        self._root_error, start = prediction.root_error, prediction.initial_weights
+        self._shared = max(self._root_error(start), self._root_error(np.zeros_like(start)))
+
+    def noting(self, chunk: IndexedBatch) -> IndexedBatch:
+        self._shared = max(self._shared, float(np.abs(chunk.table.rewards).max()))
+        return chunk
+
+    def of(self, learners: Sequence[Learner[Any]]) -> Floats:
+        starts = (learner.initial_weights for learner in learners)
+        return np.maximum(self._shared, [0.0 if own is None else self._root_error(np.asarray(own)) for own in starts])
 
 
 @dataclass(eq=False)
@@ -59,12 +77,14 @@ class Block:
         """Errors averaged over the predictions. A learner that diverged on any of them has diverged."""
         errors, diverged = [], []
         for prediction in predictions:
-            chunks = self._chunks(prediction, seed, schedule, token, 1 / len(predictions))
+            scale = _Scale(prediction)
+            chunks = map(scale.noting, self._chunks(prediction, seed, schedule, token, 1 / len(predictions)))
             if self.in_lanes:
                 scores = _in_lanes(self._lineup, prediction, chunks, schedule)
             else:
                 scores = _alone(self.learners[0], prediction, chunks, schedule)
-            diverged.append(scores.diverged | ~np.isfinite(scores.errors).all(axis=1))
+            blown_up = scores.errors[:, :2].max(axis=1) > _BLOW_UP * scale.of(self.learners)
+            diverged.append(scores.diverged | blown_up | ~np.isfinite(scores.errors).all(axis=1))
             errors.append(np.where(diverged[-1][:, None], 0.0, scores.errors))
         return Scores(sum(errors[1:], errors[0]) / len(errors), np.logical_or.reduce(diverged))
 
