@@ -8,6 +8,7 @@ import pytest
 
 import tdlab as td
 from tdlab.cli import main
+from tdlab.tasks import analysis
 
 
 def test_the_report_for_a_person(capsys):
@@ -70,3 +71,12 @@ def test_bad_input(arguments, cause, capsys, tmp_path, monkeypatch):
 def test_analysis_loads_no_compiler():
     code = "import sys, tdlab.cli; sys.exit(tdlab.cli.main(['analyze', 'baird']) or 'numba' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+def test_bairds_plot_shows_the_divergence(tmp_path):
+    baird = td.tasks.baird()
+    curves = analysis.learning_curves(baird, analysis.analyze(baird))
+    assert curves["td"][1][-1] > 1e6
+    assert curves["gtd2"][1].max() < 10
+    assert main(["analyze", "baird", "--plot", str(tmp_path / "baird.svg")]) == 0
+    assert "td (unstable)" in (tmp_path / "baird.svg").read_text()

@@ -138,3 +138,24 @@ def test_a_large_stable_feature_does_not_hide_a_small_unstable_one():
     features = np.kron(np.diag([1e6, 1e-6]), [[1], [2]])
     task = td.Task(transitions, np.zeros((4, 2)), features, [0, 1], [0.5, 0.5], discount, [0.25] * 4)
     assert not task.is_stable("td")
+
+
+def test_each_state_has_a_bellman_error_even_if_unvisited():
+    task = td.Task(np.eye(3)[[1, 2, 1]][:, None], [[1], [2], [3]], [[1], [2], [4]], [1], [1], 0.5)
+    assert task.state_distribution()[0] == 0
+    assert task.bellman_residuals([1]).tolist() == [1 + 1 - 1, 2 + 2 - 2, 3 + 1 - 4]
+
+
+@pytest.mark.parametrize("method", ["td", "tdc"])
+def test_the_flow_is_the_limit_of_small_steps(method):
+    task = td.tasks.random_mdp()
+    times, history = task.expected_flow(method, 0.5, step_size_ratio=3)
+    size = times[60] / 5000
+    stepped = task.expected_learning(method, 5000, size, 3 * size, trace_decay=0.5)
+    np.testing.assert_allclose(history[60], stepped.weights, atol=1e-4)
+
+
+def test_a_flow_that_diverges_ends_early():
+    times, history = td.tasks.w_to_2w().expected_flow("td")
+    np.testing.assert_allclose(history[:, 0], np.exp(0.2 * times), rtol=1e-9)
+    assert 1e9 < history[-1, 0] <= 1e12

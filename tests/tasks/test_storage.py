@@ -55,3 +55,17 @@ def test_bad_files(tmp_path):
     path.write_bytes(path.read_bytes()[:300])
     with pytest.raises(td.InputError, match="can't be read"):
         td.Task.load(path)
+
+
+def test_a_file_has_a_format_and_one_without_still_opens(tmp_path):
+    path = tmp_path / "task.npz"
+    td.tasks.boyan().save(path)
+    with np.load(path) as saved:
+        arrays = dict(saved)
+    assert arrays.pop("format") == 1
+    np.savez(path, **arrays)
+    assert_array_equal(td.Task.load(path).true_values(), td.tasks.boyan().true_values())
+    for version, cause in [(2, "format 2.*Upgrade"), ("one", "format"), ([1, 1], "format")]:
+        np.savez(path, **arrays, format=version, novelty=0)
+        with pytest.raises(td.InputError, match=cause):
+            td.Task.load(path)

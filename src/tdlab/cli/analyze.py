@@ -60,7 +60,7 @@ def analyze(
         from tdlab.plots.analysis import draw
         from tdlab.plots.saving import save
 
-        save(draw(report, plain(task)), plot)
+        save(draw(report, analysis.learning_curves(chosen, report), plain(task)), plot)
         say(f"Wrote {plot}")
     if json:
         print_json({"task": task, **dataclasses.asdict(report)})

@@ -1,6 +1,7 @@
 """Draw a task's exact analysis."""
 
 import textwrap
+from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from tdlab.arrays import Floats
-from tdlab.plots.style import BLUE, GREEN, PINK, RED, legend_below, open_frames
+from tdlab.plots.style import BLUE, GREEN, ORANGE, PINK, RED, SKY, faint_grid, legend_below, open_frames
 from tdlab.tasks.analysis import SOLUTION_NAMES, Analysis
 
 _MOST_STATES_WITH_MARKERS = 70
@@ -20,14 +21,19 @@ _STYLES = {
     "emphatic_fixed_point": (PINK, "D", ":"),
     "least_td_error": (GREEN, "+", "-."),
 }
+_CURVES = {"td": (RED, "-"), "tdc": (SKY, "--"), "gtd2": (ORANGE, "-."), "etd": (PINK, ":")}
+_MOST_STATES_SPREAD_OUT = 12
 
 
-def draw(analysis: Analysis, title: str) -> Figure:
-    """The values of each solution beside the truth, the state distribution, and each solution's errors."""
-    figure = Figure(figsize=(10, 6.4), layout="constrained")
+def draw(analysis: Analysis, curves: Mapping[str, tuple[Floats, Floats]], title: str) -> Figure:
+    """Each solution's values and errors, the state distribution, and how the main methods learn in the mean."""
+    figure = Figure(figsize=(13.5, 6.4), layout="constrained")
     panels = figure.subplot_mosaic(
-        [["values", "errors"], ["visits", "stability"]], width_ratios=[3, 2], height_ratios=[5, 2.5]
+        [["learning", "values", "errors"], ["stability", "visits", "errors"]],
+        width_ratios=[4, 5, 3],
+        height_ratios=[5, 2.5],
     )
+    _draw_learning(panels["learning"], analysis, curves)
     panels["values"].sharex(panels["visits"])
     _draw_values(panels["values"], analysis)
     _draw_visits(panels["visits"], analysis)
@@ -40,20 +46,43 @@ def draw(analysis: Analysis, title: str) -> Figure:
     return figure
 
 
+def _draw_learning(axes: Axes, analysis: Analysis, curves: Mapping[str, tuple[Floats, Floats]]) -> None:
+    axes.set_title("Expected learning, with small steps")
+    start = max((errors[0] for _, errors in curves.values()), default=0.0)
+    if not start:
+        axes.set_axis_off()
+        axes.text(0.5, 0.5, "The initial values are exact." if curves else "The values are not finite.", ha="center")
+        return
+    for method, (times, errors) in curves.items():
+        colour, dashes = _CURVES[method]
+        label = method if analysis.stable[method] else f"{method} (unstable)"
+        axes.loglog(times[1:], errors[1:], label=label, color=colour, linestyle=dashes, linewidth=2)
+    # Errors that vanish or explode would flatten all the others.
+    shown = np.concatenate([errors for _, errors in curves.values()]).clip(start / 1e3, start * 1e3)
+    axes.set(ylim=(shown.min() / 1.5, shown.max() * 1.5), xlabel="step size × steps", ylabel="root value error")
+    axes.legend(frameon=False)
+    faint_grid(axes)
+
+
 def _draw_values(axes: Axes, analysis: Analysis) -> None:
     states = analysis.visited_states
     # A line would suggest values for the states in between, if any of them is unvisited.
     as_lines = len(states) > _MOST_STATES_WITH_MARKERS and np.ptp(states) < len(states)
-    size = 8 if len(states) <= _MOST_STATES_WITH_MARKERS else 3
+    size = 7 if len(states) <= _MOST_STATES_WITH_MARKERS else 3
 
-    def plot(values: Floats, label: str, colour: str, marker: str, dashes: str) -> None:
+    def plot(values: Floats, label: str, colour: str, marker: str, dashes: str, shift: float = 0.0) -> None:
         shape = {"linestyle": dashes} if as_lines else {"linestyle": "", "marker": marker, "markersize": size}
-        axes.plot(states, values, label=label, color=colour, fillstyle="none", **shape)
+        axes.plot(states + shift, values, label=label, color=colour, fillstyle="none", **shape)
 
-    for key, solution in analysis.solutions.items():
+    # Side by side, since solutions often coincide.
+    spread = 0.32 if np.ptp(states) < _MOST_STATES_SPREAD_OUT else 0.0
+    shifts = np.linspace(-spread, spread, len(analysis.solutions))
+    for (key, solution), shift in zip(analysis.solutions.items(), shifts, strict=True):
         if solution is not None:
-            plot(solution.values, SOLUTION_NAMES[key], *_STYLES[key])
-    if analysis.true_values is not None:
+            plot(solution.values, SOLUTION_NAMES[key], *_STYLES[key], shift)
+    if analysis.true_values is not None and spread:
+        axes.hlines(analysis.true_values, states - 0.42, states + 0.42, "black", label="true values", linewidth=1)
+    elif analysis.true_values is not None:
         plot(analysis.true_values, "true values", "black", ".", "-")
     axes.set(title="Values", ylabel="value")
     axes.tick_params(labelbottom=False)

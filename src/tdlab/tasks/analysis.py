@@ -159,6 +159,16 @@ def analyze(
     )
 
 
+def learning_curves(task: Task, analysis: Analysis) -> dict[str, tuple[Floats, Floats]]:
+    """Times and root value errors along the mean paths of the main methods, where the task has values."""
+    curves = {}
+    for method in ("td", "tdc", "gtd2", "etd"):
+        if analysis.true_values is not None and analysis.stable[method] is not None:
+            times, history = task.expected_flow(method, analysis.trace_decay, analysis.step_size_ratio)
+            curves[method] = times, np.sqrt([task.value_error(weights) for weights in history])
+    return curves
+
+
 def _remarks(task: Task) -> list[str]:
     remarks = []
     if task.rank < task.features.shape[1]:

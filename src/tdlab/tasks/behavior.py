@@ -2,8 +2,6 @@
 
 from functools import cached_property
 
-import numpy as np
-
 from tdlab.arrays import Flags, Floats
 from tdlab.tasks import chains
 from tdlab.tasks.outcomes import Outcomes
@@ -19,8 +17,7 @@ class BehaviorChain:
 
     def __init__(self, steps: Outcomes, start: Floats) -> None:
         self.steps, self._start = steps, start
-        restarts = np.outer(steps.mean(steps.terminated, len(start)), start)
-        self._chain = steps.matrix(~steps.terminated, len(start)) + restarts
+        self._chain = chains.with_restarts(steps, start)
         self.reachable = chains.reachable(self._chain, start > 0)
 
     @cached_property

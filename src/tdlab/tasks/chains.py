@@ -8,6 +8,11 @@ from tdlab.arrays import Flags, Floats
 from tdlab.tasks.outcomes import Outcomes
 
 
+def with_restarts(steps: Outcomes, start: Floats) -> Floats:
+    """A policy's undiscounted chain, in which termination leads straight to a new start."""
+    return steps.matrix(~steps.terminated, len(start)) + np.outer(steps.mean(steps.terminated, len(start)), start)
+
+
 def reachable(chain: Floats, sources: Flags) -> Flags:
     """The states to which some path leads from `sources`, those included."""
     graph = sparse.csr_array(chain)

@@ -1,6 +1,8 @@
 """Where a method's expected updates come to rest, whether they get there, and by what path."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -10,6 +12,8 @@ from tdlab.errors import GROWTH_LIMIT, DivergenceError, InputError
 from tdlab.tasks.algebra import ROUNDING, unreachable_directions
 from tdlab.tasks.methods import Method
 from tdlab.tasks.model import Model
+
+_DOUBLINGS, _POINTS_PER_DOUBLING = 20, 6
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,13 @@ class LearningPath:
     @property
     def weights(self) -> Floats:
         return np.asarray(self.history[-1])
+
+
+class Flow(NamedTuple):
+    """The weights at each of `times`, which are the step size times the number of steps."""
+
+    times: Floats
+    history: Floats
 
 
 def resting_weights(model: Model, method: Method, trace_decay: float, name: str) -> Floats:
@@ -70,15 +81,14 @@ def learn(
     size = len(weights)
     both = np.concatenate([weights, np.zeros(size)])
     parameters, rates = both[: method.vectors * size], np.repeat(step_sizes[: method.vectors], size)
-    units = np.abs(model.features).max(axis=0)
-    ceiling = GROWTH_LIMIT * max(units @ np.abs(weights), np.abs(model.outcomes.reward).max())
+    in_bounds = _bounds(model, weights)
     history = np.empty((steps + 1, size))
     history[0] = weights
     with np.errstate(over="ignore", invalid="ignore"):
         for step in range(1, steps + 1):
             parameters += rates * dynamics.direction(parameters)
             history[step] = parameters[:size]
-            if not units @ np.abs(history[step]) <= ceiling:
+            if not in_bounds(history[step]):
                 ratio = step_sizes[1] / step_sizes[0]
                 raise DivergenceError(
                     step,
@@ -87,6 +97,36 @@ def learn(
                     else "The mean dynamics are unstable, so smaller steps won't help. Use gtd2.",
                 )
     return LearningPath(history, both[size:])
+
+
+def flow(model: Model, method: Method, trace_decay: float, step_size_ratio: float, weights: Floats) -> Flow:
+    """Solve the mean dynamics' differential equation by its matrix exponential, whose square spans twice the time."""
+    matrix, offset = method.dynamics(model, trace_decay)
+    size, in_bounds = len(weights), _bounds(model, weights)
+    rates = np.repeat([1.0, step_size_ratio][: method.vectors], size)
+    # A last coordinate that stays at 1 carries the offset.
+    generator = np.pad(rates[:, None] * np.column_stack([-matrix, offset]), ((0, 1), (0, 0)))
+    point = np.concatenate([weights, np.zeros(len(offset) - size), [1.0]])
+    stride = 0.01 / (1.0 if method.whitens else model.mean_square or 1.0) / _POINTS_PER_DOUBLING
+    times, history = [0.0], [weights]
+    with np.errstate(over="ignore", invalid="ignore"):
+        advance = linalg.expm(stride * generator)
+        for taken in range(1, (_DOUBLINGS + 1) * _POINTS_PER_DOUBLING + 1):
+            point = advance @ point
+            if not in_bounds(point[:size]):
+                break
+            times.append(times[-1] + stride)
+            history.append(point[:size])
+            if taken > _POINTS_PER_DOUBLING and not taken % _POINTS_PER_DOUBLING:
+                advance, stride = advance @ advance, 2 * stride
+    return Flow(np.array(times), np.array(history))
+
+
+def _bounds(model: Model, start: Floats) -> Callable[[Floats], bool]:
+    """A test that weights have not diverged."""
+    units = np.abs(model.features).max(axis=0)
+    ceiling = GROWTH_LIMIT * max(units @ np.abs(start), np.abs(model.outcomes.reward).max())
+    return lambda weights: bool(units @ np.abs(weights) <= ceiling)
 
 
 def _drifts(model: Model, unopposed: Floats) -> bool:

@@ -1,7 +1,7 @@
 """A task as an `.npz` of numeric arrays, named like the arguments of `Task`.
 
 `Task.save` writes a table of outcomes in place of `transitions`, `rewards` and `discount`, because a
-Gymnasium environment can reach one state in several ways.
+Gymnasium environment can reach one state in several ways. A file with no `format` is of format 1.
 """
 
 import zipfile
@@ -19,6 +19,7 @@ from tdlab.files import PathLike, replacing
 from tdlab.tasks import inputs
 from tdlab.tasks.outcomes import Outcomes
 
+FORMAT_VERSION = 1
 OUTCOME_COLUMNS = tuple(f"outcomes.{field}" for field in Outcomes._fields)
 _DENSE = ("transitions", "rewards", "discount")
 _ALWAYS = ("features", "target", "behavior")
@@ -28,12 +29,15 @@ _MOST_BYTES = 4 * 10**9
 
 def write(path: PathLike, arrays: Mapping[str, Any]) -> None:
     with replacing(path) as draft, draft.open("wb") as file:
-        np.savez_compressed(file, allow_pickle=False, **arrays)
+        np.savez_compressed(file, allow_pickle=False, format=FORMAT_VERSION, **arrays)
 
 
 def read(path: PathLike, discount: float | None) -> dict[str, Any]:
     """The arrays by name, with `discount`, if given, in place of the stored one."""
     arrays = {name.lower().replace("behaviour", "behavior"): array for name, array in _members(path).items()}
+    version = checks.count("format", np.asarray(arrays.pop("format", 1)).tolist())
+    if version > FORMAT_VERSION:
+        raise InputError(f"it has format {version}, but this tdlab reads tasks up to {FORMAT_VERSION}. Upgrade tdlab.")
     tabled = OUTCOME_COLUMNS[0] in arrays
     if discount is not None:
         arrays["outcomes.discount" if tabled else "discount"] = discount

@@ -14,9 +14,9 @@ from tdlab.arrays import Flags, Floats, Integers, as_sparse
 from tdlab.errors import InputError
 from tdlab.files import PathLike
 from tdlab.indexed import IndexedBatch, is_worth_tabulating
-from tdlab.tasks import chains, dynamics, inputs, measures, methods, storage, toy_text
+from tdlab.tasks import average, chains, dynamics, inputs, measures, methods, storage, toy_text
 from tdlab.tasks.behavior import BehaviorChain
-from tdlab.tasks.dynamics import LearningPath
+from tdlab.tasks.dynamics import Flow, LearningPath
 from tdlab.tasks.measures import ErrorForm
 from tdlab.tasks.model import Matrices, Model, defined
 from tdlab.tasks.outcomes import Outcomes, PossibleSteps
@@ -165,6 +165,17 @@ class Task:
             return self._model.values[self._model.distribution > 0]
         return defined(chains.expected_returns(self._outcomes.under(self.target), len(self.start)))
 
+    def average_reward(self) -> float:
+        """The target policy's long-run reward a step. The discount plays no part, and episodes follow one another."""
+        return self._long_run.average_reward
+
+    def differential_values(self) -> Floats:
+        """How much more than the average the target policy earns from each state on: v = r - r̄ + Pv, undiscounted.
+
+        Their mean over the target's long run is zero. States that the behaviour can't reach are given zero.
+        """
+        return self._long_run.differential_values.copy()
+
     def matrices(self, trace_decay: float = 0.0) -> Matrices:
         """A, b and C. TD's expected update is b - Aw, and C is the features' second moment."""
         return self._model.matrices(trace_decay)
@@ -193,6 +204,11 @@ class Task:
     def bellman_error(self, weights: ArrayLike) -> float:
         """The mean square of each state's expected TD error."""
         return float(self._model.distribution @ self._model.bellman_residuals(self._weights(weights)) ** 2)
+
+    def bellman_residuals(self, weights: ArrayLike) -> Floats:
+        """Each state's Bellman error, r + PXw - Xw: its expected TD error under the target policy."""
+        everywhere = Model(self._outcomes, self.target, self.behavior, np.ones(len(self.start)), self.features)
+        return everywhere.bellman_residuals(self._weights(weights))
 
     def td_error(self, weights: ArrayLike) -> float:
         """E[ρδ²], which the naive residual gradient minimises."""
@@ -286,6 +302,13 @@ class Task:
         steps = inputs.step_count(steps, len(weights), least=0)
         return dynamics.learn(self._model, chosen, trace_decay, steps, sizes, weights)
 
+    def expected_flow(
+        self, method: str, trace_decay: float = 0.0, step_size_ratio: float = 1.0, **settings: float | None
+    ) -> Flow:
+        """The limit of `expected_learning` as the steps shrink, over six decades of time or until it diverges."""
+        ratio, chosen = checks.positive("step_size_ratio", step_size_ratio), methods.find(method, trace_decay, settings)
+        return dynamics.flow(self._model, chosen, trace_decay, ratio, self.initial_weights)
+
     def is_stable(
         self, method: str, trace_decay: float = 0.0, step_size_ratio: float = 1.0, **settings: float | None
     ) -> bool:
@@ -367,6 +390,12 @@ class Task:
         steps, seed = checks.count("steps", steps), checks.count("seed", seed, 0)
         rows = int(_NUMBERS_PER_CHUNK / self._row_maker.numbers_per_row) if rows is None else checks.count("rows", rows)
         return self._sampler.run(steps, seed, max(1, rows // (1 + paired)), paired)
+
+    @cached_property
+    def _long_run(self) -> average.LongRun:
+        if not self.active.all():
+            raise InputError("A prediction that stops on leaving its active states has no long run. Leave active out.")
+        return average.long_run(self._outcomes.under(self.target), self.start, self._chain.reachable)
 
     @cached_property
     def _sampler(self) -> "Sampler":
