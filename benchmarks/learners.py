@@ -34,9 +34,10 @@ def every_method():
         settings = {"trace_decay": 0.5} if hasattr(kind, "trace_decay") else {}
         learner = kind(**settings | ({"step_size": ALPHA, "secondary_step_size": BETA} if name == "gtd-2008" else {}))
         interest, times = np.arange(50_000) % 2 if kind.paired else 1, []
+        endings = (None, ends) if kind is td.DifferentialTD else (ends, None)
         for x, next_x, rewards, _ in inputs:
             rows = 2000 if name == "recursive-lstd" else 50_000
-            data = td.Transitions(x, rewards, next_x, 0.9, None, ends, None, 0.5, interest)[:rows]
+            data = td.Transitions(x, rewards, next_x, 0.9, None, *endings, 0.5, interest)[:rows]
             times += [best_times(lambda: learner.fit(data).weights, repeats=2)[0] / rows * 1e9]  # noqa: B023
         yield name, *times
 

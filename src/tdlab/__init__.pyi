@@ -22,6 +22,7 @@ from .learners import TD as TD
 from .learners import TDC as TDC
 from .learners import TDRC as TDRC
 from .learners import Decay as Decay
+from .learners import DifferentialTD as DifferentialTD
 from .learners import DoubleSampledResidualGradient as DoubleSampledResidualGradient
 from .learners import EmphaticLSTD as EmphaticLSTD
 from .learners import ETDBeta as ETDBeta

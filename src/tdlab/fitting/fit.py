@@ -255,6 +255,8 @@ def _learner(method: str, settings: dict[str, Any]) -> Learner[Any]:
     kind = method_named(method)
     if kind.name == "gq":
         raise InputError("gq learns the values of actions, and fit those of states. Use tdc, its counterpart.")
+    if kind.name == "differential-td":
+        raise InputError("differential-td has no discount, and fit needs one. Use td, or evaluate with --average.")
     accepted = {field.name for field in dataclasses.fields(kind) if field.repr}
     if unknown := sorted(settings.keys() - (accepted - {"average"})):
         raise InputError(f"{kind.name} takes no {unknown[0].replace('_', ' ')}. Leave it out, or change the method.")

@@ -1,4 +1,5 @@
 from .base import Learner as Learner
+from .differential import DifferentialTD as DifferentialTD
 from .incremental import RuleLearner as RuleLearner
 from .incremental import SecondaryLearner as SecondaryLearner
 from .incremental import TraceLearner as TraceLearner

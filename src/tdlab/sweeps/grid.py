@@ -12,6 +12,7 @@ import numpy as np
 
 from tdlab.errors import InputError
 from tdlab.learners.base import Learner
+from tdlab.learners.differential import DifferentialTD
 from tdlab.learners.registry import method_named
 from tdlab.sweeps.limits import require_at_most
 from tdlab.sweeps.parsing import parse_values
@@ -93,6 +94,8 @@ def _learner(method: Method) -> Learner[Any]:
     learner = kind() if isinstance(kind, type) and issubclass(kind, Learner) else kind
     if not isinstance(learner, Learner):
         raise InputError(f"{method!r} is not a method. Give a name such as 'td', a learner class, or a learner.")
+    if isinstance(learner, DifferentialTD):
+        raise InputError(f"A sweep scores discounted values, which {learner.name} doesn't learn. Use td.")
     return learner
 
 
