@@ -68,18 +68,21 @@ def test_chunks_steps_and_resuming_agree_for_each_prediction(layout, tmp_path):
     stepped, dense = td.DifferentialTD(**settings), rows(predictions=(2,))
     for t in range(200):
         x, next_x = dense.features[t], dense.next_features[t]
-        stepped.step(x, dense.rewards[t, 1], next_x, 1.0, dense.ratios[t], truncated=dense.truncated[t])
+        stepped.step(x, dense.rewards[t, 1], next_x, 0.9, dense.ratios[t], truncated=dense.truncated[t])
     assert stepped.average_reward == pytest.approx(whole.average_reward[1], abs=1e-10)
 
 
 @pytest.mark.parametrize("changes", [{"terminated": np.arange(200) == 9}, {"discount": 0}])
-def test_episodes_are_refused_and_change_nothing(changes):
-    learner = td.DifferentialTD().fit(rows())
+def test_episodes_and_bad_rows_are_refused_and_change_nothing(changes):
+    learner = td.DifferentialTD().fit(rows()).step(np.ones(5), 1.0, np.ones(5), 1.0)
     before = learner.weights
     with pytest.raises(td.InputError, match="never ends"):
         learner.partial_fit(rows(**changes))
     with pytest.raises(td.InputError, match="never ends"):
         learner.step(np.ones(5), 1.0, np.ones(5), 1.0, terminated=True)
+    for bad in (np.full(5, np.nan), np.ones(4), np.ones(6)):
+        with pytest.raises(td.InputError):
+            learner.step(bad, 1.0, bad, 1.0)
     assert_array_equal(learner.weights, before)
 
 

@@ -5,8 +5,9 @@ as √η times that feature's weight, δ is the usual undiscounted TD error, so 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +15,7 @@ from scipy import sparse
 
 from tdlab import checks
 from tdlab.arrays import Floats, Integers, Matrix
+from tdlab.engines import DECLINED
 from tdlab.errors import InputError
 from tdlab.learners.base import Learner, State
 from tdlab.learners.incremental import RuleState
@@ -108,6 +110,23 @@ class DifferentialTD(Learner[DifferentialState]):
                 "an episode's last row lead to the next one's first features, or use TD for the values of episodes."
             )
 
+    def _shortcut(self, state: DifferentialState) -> Callable[..., int] | None:
+        if (augmented := state.augmented.single_step()) is None:
+            return None
+        extra, zero = np.array([state.extra_feature]), np.zeros(1)
+
+        def step(
+            x: object, reward: float, next_x: object, discount: float, ratio: float, ended: bool, *rest: object
+        ) -> int:
+            if not (_is_dense(x) and _is_dense(next_x) and 0 < discount <= 1) or ended:
+                return DECLINED
+            x, next_x = np.concatenate((x, extra), dtype=x.dtype), np.concatenate((next_x, zero), dtype=next_x.dtype)
+            with self._turns.lock:
+                is_current = self._progress.shortcut is step
+                return augmented(x, reward, next_x, 1.0, ratio, ended, *rest) if is_current else DECLINED
+
+        return step
+
     def _start(self, weights: Floats, first: Transitions) -> DifferentialState:
         return self._state(self._td()._start(np.append(weights, 0.0), first), len(weights))
 
@@ -125,6 +144,10 @@ class DifferentialTD(Learner[DifferentialState]):
     @property
     def _fails_only_on_bad_numbers(self) -> bool:
         return True
+
+
+def _is_dense(vector: object) -> TypeGuard[Floats]:
+    return type(vector) is np.ndarray and vector.dtype.kind == "f"
 
 
 def _with_column(matrix: Matrix, value: float) -> Matrix:
