@@ -204,6 +204,14 @@ def test_a_blow_up_short_of_overflow_is_counted(method):
     assert result[1]["diverged"] > 0
 
 
+def test_a_higher_growth_limit_shows_how_far_a_run_got():
+    usual, lenient = (
+        td.sweep("w-to-2w", td.TD(0.02), steps=4000, runs=2, growth_limit=each)[0] for each in (1e3, 1e12)
+    )
+    assert (usual["diverged"], lenient["diverged"]) == (2, 0)
+    assert 1e4 < lenient["final_error"] < 1e12
+
+
 def test_noise_and_a_distant_start_are_not_blow_ups():
     coin = td.Task(np.ones((1, 2, 1)), [[-1e6, 1e6]], [[1]], [0.5, 0.5], [0.5, 0.5], 0.5)
     result = td.sweep(coin, {"near": td.TD(0.1), "far": td.TD(0.1, initial_weights=[1e12])}, steps=50, runs=2)

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from tdlab import tasks
+from tdlab.errors import GROWTH_LIMIT
 from tdlab.learners import GTD2, HTD, TD, TDC, TDRC, RuleLearner, VTrace
 from tdlab.plots.style import legend_below, panels
 from tdlab.plots.sweeps import learning_curves, styles_of
@@ -57,7 +58,14 @@ def comparison(runs: int, seed: int, progress: Progress) -> Reproduction:
     for name, trial in _TRIALS.items():
         learners = {method: _METHODS[method](2.0**-k) for method, k in zip(_METHODS, trial.halvings, strict=True)}
         results[name] = sweep(
-            trial.task(), learners, steps=trial.steps, runs=runs, seed=seed, measure="projected-bellman", every=_EVERY
+            trial.task(),
+            learners,
+            steps=trial.steps,
+            runs=runs,
+            seed=seed,
+            measure="projected-bellman",
+            every=_EVERY,
+            growth_limit=GROWTH_LIMIT,  # How far the unstable methods get on Baird's task is part of the result.
         )
         for row, reference in zip(results[name], trial.references.split(), strict=True):
             comparisons.append(

@@ -24,8 +24,8 @@ _NUMBERS_PER_CHUNK = 1 << 18
 _WIDEST_BLOCK = 1024
 _UPDATES_PER_BLOCK = 1 << 25
 _FEWEST_JOBS = 8
-# Runs that settle stay within some tens of times a problem's own scale, and unstable ones soon pass any multiple.
-_BLOW_UP = 1000
+# Far above the noise of a useful step size, yet an error that grows exponentially soon passes it.
+USUAL_GROWTH_LIMIT = 1000.0
 
 
 class Scores(NamedTuple):
@@ -66,6 +66,7 @@ class Block:
     rows: list[int]
     learners: list[Learner[Any]]
     in_lanes: bool
+    growth_limit: float = USUAL_GROWTH_LIMIT
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker packs the learners for its own processor."""
@@ -83,7 +84,7 @@ class Block:
                 scores = _in_lanes(self._lineup, prediction, chunks, schedule)
             else:
                 scores = _alone(self.learners[0], prediction, chunks, schedule)
-            blown_up = scores.errors[:, :2].max(axis=1) > _BLOW_UP * scale.of(self.learners)
+            blown_up = scores.errors[:, :2].max(axis=1) > self.growth_limit * scale.of(self.learners)
             diverged.append(scores.diverged | blown_up | ~np.isfinite(scores.errors).all(axis=1))
             errors.append(np.where(diverged[-1][:, None], 0.0, scores.errors))
         return Scores(sum(errors[1:], errors[0]) / len(errors), np.logical_or.reduce(diverged))
@@ -105,7 +106,7 @@ class Block:
         return Lineup(self.learners)
 
 
-def divide(learners: Sequence[Any], first: Prediction, steps: int, runs: int) -> list[Block]:
+def divide(learners: Sequence[Any], first: Prediction, steps: int, runs: int, growth_limit: float) -> list[Block]:
     """Blocks wide enough to share the cost of a stream, yet quick, and numerous enough to keep the cores busy."""
     width = min(_WIDEST_BLOCK, _UPDATES_PER_BLOCK // steps, len(learners) * runs // _FEWEST_JOBS)
     admitted, alone, dense = [], [], not sparse.issparse(first.error_form[0])
@@ -113,14 +114,14 @@ def divide(learners: Sequence[Any], first: Prediction, steps: int, runs: int) ->
         if dense and Lineup.admits(learner):
             admitted.append(row)
         else:
-            alone.append(Block([row], [learner], in_lanes=False))
+            alone.append(Block([row], [learner], in_lanes=False, growth_limit=growth_limit))
     blocks = list[Block]()
     for places in alike([learners[row] for row in admitted]):
         rows = [admitted[place] for place in places]
         for pack in (rows[at : at + LANES] for at in range(0, len(rows), LANES)):
             last = blocks[-1].learners if blocks else []
             if not last or len(last) + len(pack) > width or last[0].paired != learners[pack[0]].paired:
-                blocks.append(Block([], [], in_lanes=True))
+                blocks.append(Block([], [], in_lanes=True, growth_limit=growth_limit))
             blocks[-1].rows += pack
             blocks[-1].learners += [learners[row] for row in pack]
     return blocks + alone

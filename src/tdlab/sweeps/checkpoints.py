@@ -65,6 +65,7 @@ class Checkpoint:
         yield from self._behaviour()
         sampled_steps = (np.geomspace(1, plan.schedule.steps, 200).astype(int) - 1).tolist()
         for block in plan.blocks:
+            yield block.growth_limit
             for row, learner in zip(block.rows, block.learners, strict=True):
                 settings = settings_of(learner).values()
                 yield row, type(learner), [[*map(each, sampled_steps)] if callable(each) else each for each in settings]

@@ -38,6 +38,7 @@ def sweep(
     every: int | None = None,
     points: int = 100,
     discount: float | None = None,
+    growth_limit: float = blocks.USUAL_GROWTH_LIMIT,
     checkpoint: PathLike | None = None,
     progress: Callable[[float], None] | None = None,
     **grids: Any,
@@ -60,6 +61,7 @@ def sweep(
             run if there are over 64 features or some setting can't run in lanes.
         points: In each learning curve.
         discount: Replaces that of a task given by name.
+        growth_limit: A run has diverged if its mean or final error is over this many times the problem's scale.
         checkpoint: A folder. What is finished is kept there, and the same sweep carries on from it.
         progress: Called with the fraction done; first, with what the checkpoint held.
         grids: Values of the methods' settings, such as `step_size=[0.1, 0.2]` or `step_size="2^-12..2^-2"`. Each
@@ -67,6 +69,7 @@ def sweep(
     """
     runs, seed, points = checks.count("runs", runs), checks.count("seed", seed, 0), checks.count("points", points)
     require_at_most("runs", runs, "Take fewer.")
+    growth_limit = checks.number("growth_limit", growth_limit, 1)
     settings = grid.expand(methods, grids)
     problem = _problem(task, measure, discount)
     usual_steps = problem.usual_steps if isinstance(problem, HeldOut) else _USUAL_STEPS
@@ -76,7 +79,7 @@ def sweep(
     require_at_most("curve points", len(settings) * min(points, steps), "Lower points, or use coarser grids.")
 
     first = problem(run_seed(seed, 0))[0]
-    work = blocks.divide([setting.learner for setting in settings], first, steps, runs)
+    work = blocks.divide([setting.learner for setting in settings], first, steps, runs, growth_limit)
     if every is None:
         cheap = first.feature_count <= _MOST_FEATURES_MEASURED_CHEAPLY and all(block.in_lanes for block in work)
         every = 1 if cheap else math.ceil(steps / _COSTLY_MEASUREMENTS)
