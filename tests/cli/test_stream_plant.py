@@ -26,6 +26,11 @@ def test_several_series_are_not_blended(tdlab):
     assert "--by site" in tdlab("stream in.csv --time t --horizons 4", status=2)[1]
 
 
+def test_devices_spelled_almost_alike_are_named(tdlab):
+    sites().replace({"site": {"c": "A"}}).to_csv("in.csv", index=False)
+    assert "'a' and 'A' were kept apart" in tdlab("stream in.csv --by site --horizons 4")[1]
+
+
 def test_every_option_equals_python_and_resumes(tdlab):
     line = "stream in.csv --time t --by site --inputs valve --bands 0.9 --alarm 0.01 --horizons 4 --out out.csv"
     for rows in (100, 300):

@@ -3,6 +3,7 @@
 import math
 import statistics
 import sys
+import unicodedata
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TextIO
@@ -105,6 +106,7 @@ def stream(
             run.finish(sys.stdout.buffer if to_stdout else out, watch)
     if late := run.stream.late:
         say(f"{late:,} of {run.stream.rows:,} rows came late, earlier than one before. Their predictions are blank.")
+    _note_alike(run.stream.devices)
     if json:
         print_json(_report(run.stream))
     else:
@@ -131,6 +133,15 @@ def _check_outputs(file: str, out: Path | None, plot: Path | None, checkpoint: P
         raise InputError("--out, --plot and --checkpoint would overwrite each other. Give each a name of its own.")
     separator_for(out)
     require_picture(plot)
+
+
+def _note_alike(devices: tuple[str, ...]) -> None:
+    """Identifiers may well differ only in case, so they are never merged."""
+    first: dict[str, str] = {}
+    for device in devices:
+        if (other := first.setdefault(unicodedata.normalize("NFKC", device).casefold().rstrip("."), device)) != device:
+            say(f"The devices {other!r} and {device!r} were kept apart. If they are one, spell them alike.")
+            return
 
 
 def _report(stream: "Stream") -> dict[str, Any]:

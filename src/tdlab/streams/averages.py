@@ -59,14 +59,14 @@ def tuned_lead(averages: Record) -> float:
 
 
 @inlined
-def has_settled(averages: Record, span: float) -> bool:
+def are_outdated(averages: Record, span: float) -> bool:
     """Whether the scores are of a past that is over: stretch after stretch, they exceed the signal's whole `span`."""
     least = math.inf
     for i in range(LENGTHS):
         least = min(least, averages.squares[i])
     averages.calm = averages.calm + 1 if least > averages.count * span**2 else 0
-    settled: bool = averages.calm >= _LASTING_CALM
-    return settled
+    outdated: bool = averages.calm >= _LASTING_CALM
+    return outdated
 
 
 @inlined

@@ -12,8 +12,8 @@ from tdlab.streams.averages import (
     FOUR_HORIZONS,
     LENGTHS,
     advance_averages,
+    are_outdated,
     fill_decays,
-    has_settled,
     restart,
     tuned_lead,
 )
@@ -261,7 +261,7 @@ def _tend(state: State, settings: Settings, d: int, s: int, lower: Floats, activ
             screen.scale = max(min(screen.scale, largest), 1e-50)
             for column in columns:
                 if restart(
-                    column.averages, low - screen.reading, high - screen.reading, has_settled(column.averages, span)
+                    column.averages, low - screen.reading, high - screen.reading, are_outdated(column.averages, span)
                 ):
                     fade_share(column.regression, 0.0)
                     fade_share(column.persistence, 0.0)
