@@ -1,10 +1,11 @@
 """The array types that pass between layers, and what is done alike to dense and sparse matrices."""
 
+import functools
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import csr_array, csr_matrix, diags_array
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Integers: TypeAlias = NDArray[np.integer[Any]]
@@ -46,3 +47,32 @@ def scale_sparse_rows(factors: Floats, matrix: Sparse) -> Sparse:
     """The same, but it keeps the entries that become zero, and shares the matrix's indices."""
     entries = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
     return csr_array((entries, matrix.indices, matrix.indptr), matrix.shape)
+
+
+def sparse_entries(vector: object, width: int) -> tuple[Integers, Floats] | None:
+    """The columns and values, unread, of one CSR vector of this width; None for anything else."""
+    if isinstance(vector, (csr_array, csr_matrix)) and vector.shape in ((width,), (1, width)):
+        columns = vector.indices
+        if vector.indptr.tolist() == [0, len(columns)]:
+            return columns, vector.data
+    return None
+
+
+def are_within(columns: Integers, values: Floats, width: int) -> bool:
+    """Whether these are real entries of a vector of this width. For a few, Python is quicker than NumPy."""
+    listed = columns.tolist()
+    are_real = columns.dtype.kind == "i" and values.dtype.kind == "f" and len(listed) == len(values)
+    return are_real and (not listed or (min(listed) >= 0 and max(listed) < width))
+
+
+def sparse_vector(columns: Integers, values: Floats, width: int) -> Sparse:
+    """A one-dimensional CSR array of sound entries. SciPy's constructor would spend ten times as long checking them."""
+    vector: Sparse = object.__new__(csr_array)
+    starts = np.array((0, len(columns)), columns.dtype)
+    vars(vector).update(vars(_empty_vector(width)), indices=columns, data=values, indptr=starts)
+    return vector
+
+
+@functools.lru_cache(64)
+def _empty_vector(width: int) -> object:
+    return csr_array((width,))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from tdlab import checks
+from tdlab import checks, frames
 from tdlab.arrays import Flags, Floats, Integers, Matrix
 from tdlab.errors import InputError
 
@@ -30,7 +30,12 @@ class Transitions:
         truncated: Steps after which the record stops: they bootstrap, and they cut the trace.
         target_probabilities: The target policy's probability of each action taken, for methods that need it.
         interest: How much each state matters, for emphatic methods; 1 if left out.
+
+    Attributes:
+        columns: The features' names, if they came as a data frame. A learner matches later frames by them.
     """
+
+    columns: frames.Names = None
 
     def __init__(
         self,
@@ -44,6 +49,8 @@ class Transitions:
         target_probabilities: ArrayLike | None = None,
         interest: ArrayLike | None = None,
     ) -> None:
+        if columns := frames.column_names(features):
+            self.columns, next_features = columns, frames.in_order_of("next_features", next_features, columns)
         self.features = checks.feature_matrix("features", features)
         self.next_features = checks.feature_matrix("next_features", next_features)
         self.rewards = checks.bounded_array("rewards", rewards)
@@ -72,7 +79,7 @@ class Transitions:
 
     def arrays(self) -> dict[str, Any]:
         """The arguments that would build these transitions again."""
-        return {name: array for name, array in vars(self).items() if array is not None}
+        return {name: array for name, array in vars(self).items() if array is not None and name != "columns"}
 
     def blocks(self, numbers_per_row: float) -> list[Self]:
         """Consecutive runs of rows, short enough that work on one needs little memory or time."""
@@ -89,7 +96,14 @@ class Transitions:
 
     def picked(self, rows: Flags | Integers) -> Self:
         """A copy of these rows, in the order given. Whether that order suits a trace is up to the caller."""
-        return type(self)(**{name: array[rows] for name, array in self.arrays().items()})
+        return type(self)(**{name: array[rows] for name, array in self.arrays().items()})._named(self.columns)
+
+    def in_order(self, columns: frames.Names) -> Self:
+        """The same rows with these features, in this order; or as they are, if either side has no names."""
+        if columns is None or self.columns in (None, columns):
+            return self
+        order = frames.positions("features", self.columns or (), columns)
+        return self._with(features=self.features[:, order], next_features=self.next_features[:, order], columns=columns)
 
     def cut_off(self) -> Self:
         """The same rows with the last one truncated, so that whatever comes next starts afresh."""
@@ -99,12 +113,12 @@ class Transitions:
 
     def scaled(self, factors: Floats) -> Self:
         """The same rows, with each feature multiplied by its factor."""
-        return self.projected(sparse.diags_array(factors, format="csr"))
+        return self.projected(sparse.diags_array(factors, format="csr"))._named(self.columns)
 
     def projected(self, matrix: Any) -> Self:
         """The same rows, with their features multiplied by this matrix."""
         self.require_intact()
-        return self._with(features=self.features @ matrix, next_features=self.next_features @ matrix)
+        return self._with(features=self.features @ matrix, next_features=self.next_features @ matrix, columns=None)
 
     @property
     def continuation(self) -> Floats:
@@ -129,8 +143,13 @@ class Transitions:
         """The rows of `parts`, one after another."""
         for part in parts:
             part.require_intact()
+        columns = next((part.columns for part in parts if part.columns), None)
+        parts = [part.in_order(columns) for part in parts]
         shared = set.intersection(*(set(part.arrays()) for part in parts))
-        return cls(**{name: _join([getattr(part, name) for part in parts]) for name in shared})
+        return cls(**{name: _join([getattr(part, name) for part in parts]) for name in shared})._named(columns)
+
+    def _named(self, columns: frames.Names) -> Self:
+        return self._with(columns=columns) if columns else self
 
     def _with(self, **arrays: Any) -> Self:
         changed = copy.copy(self)

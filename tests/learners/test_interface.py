@@ -147,7 +147,7 @@ def test_bad_settings(make):
 
 def test_other_widths_and_unfitted_learners_are_refused():
     with pytest.raises(ValueError, match="no rows yet"):
-        td.TD().predict([1.0])
+        _ = td.TD().weights
     learner = LEARNERS["td"]().fit(as_transitions(ROWS))
     with pytest.raises(ValueError, match="has 5 features"):
         learner.step([1.0], 0, [1.0], 0.9)

@@ -5,7 +5,6 @@ interleaved a pack at a time, so that they are one stream through the cache.
 """
 
 import functools
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,7 +13,7 @@ import numpy as np
 
 from tdlab.arrays import Floats, Integers, as_dense
 from tdlab.compiling import inlined, read_only, variant
-from tdlab.engines import DECLINED, DIVERGED, TAKEN
+from tdlab.engines import DECLINED
 from tdlab.engines.base import Engine
 from tdlab.engines.plan import (
     COLUMNS_TYPE,
@@ -29,6 +28,7 @@ from tdlab.engines.plan import (
 )
 from tdlab.engines.scalars import continuation, is_sound, plus, scalar_step
 from tdlab.engines.simd import aligned_zeros, load_first, prefetch, total, zeros
+from tdlab.engines.single import SCALAR_TYPES, are_valid, one_row, outcome
 from tdlab.engines.target import TARGET
 from tdlab.engines.vectors import accumulate, table_access, vector_step
 from tdlab.rules import Dots
@@ -200,18 +200,14 @@ def _step_kernel(plan: Plan, dtype: np.dtype[Any], lanes: int) -> Callable[..., 
         truncated: float,
         interest: float,
     ) -> int:
-        settings, steps = Settings(fixed[0], fixed[1], fixed[2], fixed[3]), saved[STEPS]
-        in_range = 0 <= discount <= 1 and ratio >= 0 and interest >= 0 and math.isfinite(reward + ratio + interest)
-        are_flags = terminated in (0.0, 1.0) and truncated in (0.0, 1.0)
-        if not (in_range and are_flags and len(x) == len(next_x) == settings.feature_count):
+        scalars = (reward, discount, ratio, terminated, truncated, interest)
+        (settings, rows), steps = one_row(fixed, *scalars), saved[STEPS]
+        if not (are_valid(*scalars) and len(x) == len(next_x) == settings.feature_count):
             return DECLINED
-        ends = (terminated == 1,), (truncated == 1,)
-        rows = ((reward,), (discount,), (ratio,), *ends, (math.nan,), (interest,), (fixed[4],), (fixed[5],))
-        if learn_rows(table, saved, settings, rows, (x[None], next_x[None]), 0, 0):
-            return TAKEN
-        return DECLINED if saved[STEPS] == steps else DIVERGED
+        is_sound = learn_rows(table, saved, settings, rows, (x[None], next_x[None]), 0, 0)
+        return outcome(is_sound, saved[STEPS] - steps)
 
     real, vector = numba.float64, read_only(dtype, 1, "C")
     state = (numba.from_dtype(dtype)[:, :, ::1], real[::1], real[::1])
-    signature = (*state, vector, real, vector, real, real, real, real, real)
+    signature = (*state, vector, real, vector, *SCALAR_TYPES)
     return variant(step, signature, plan.identity and f"{plan.identity} {lanes}", atomic=True)

@@ -88,8 +88,24 @@ class SparseEngine(Engine):
         _, h, z, _, y = self._table[live][:, plan.columns].T
         self._table[live, plan.columns[2]] = np.where(z, z, _ALMOST_ZERO)
         self._live_count = np.array([len(live)], np.uint64)
-        self._pending = np.zeros(len(Pending._fields))
-        self._scales, self._products = np.array(Scales()), np.array(Products(h @ z, z @ z, h @ y, y @ z))
+        self._carried = np.array([*Pending(0.0, 0.0, 0.0), *Scales(), *Products(h @ z, z @ z, h @ y, y @ z)])
+
+    @property
+    def arrays(self) -> tuple[Floats, Integers, Integers, Floats, Floats]:
+        """All that a step changes. Each argument adds to the cost of a call, so the scalars share two arrays."""
+        return self._table, self._live, self._live_count, self._carried, self.tally[0]
+
+    @property
+    def _pending(self) -> Floats:
+        return split_scalars(self._carried, self.tally)[0]
+
+    @property
+    def _scales(self) -> Floats:
+        return split_scalars(self._carried, self.tally)[1]
+
+    @property
+    def _products(self) -> Floats:
+        return split_scalars(self._carried, self.tally)[2]
 
     def learn(self, data: Transitions, rows: tuple[Any, ...]) -> bool:
         pair = [csr_arrays(as_sparse(x)) for x in (data.features, data.next_features)]
@@ -115,12 +131,17 @@ def _width(plan: Plan) -> int:
 
 
 @inlined
+def split_scalars(carried: Floats, tally: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """The fields of `Pending`, `Scales`, `Products` and `ScalarState`."""
+    return carried[:3], carried[3:7], carried[7:], tally
+
+
+@inlined
 def _four(saved: Floats) -> tuple[float, float, float, float]:
     return saved[0], saved[1], saved[2], saved[3]
 
 
-@functools.cache
-def _kernel(plan: Plan, *matrix_dtypes: tuple[Any, ...]) -> Callable[..., bool]:
+def row_loop(plan: Plan) -> Callable[..., bool]:
     advance = scalar_step(plan)
     secondary, traced, averaged, hybrid = plan.rule.secondary, plan.traced, plan.averaged, plan.hybrid
     w_at, h_at, u_at, lag_at, y_at = plan.columns
@@ -292,6 +313,11 @@ def _kernel(plan: Plan, *matrix_dtypes: tuple[Any, ...]) -> Callable[..., bool]:
         x, next_x = entries(features, t), entries(successors, t)
         return is_sound(measure(table, c, scales, products, x, next_x, read_row(rows, t))[0], tally)
 
+    return learn
+
+
+@functools.cache
+def _kernel(plan: Plan, *matrix_dtypes: tuple[Any, ...]) -> Callable[..., bool]:
     matrices = [numba.types.Tuple([read_only(dtype, 1, "C") for dtype in dtypes]) for dtypes in matrix_dtypes]
     state = (numba.float64[:, ::1], numba.uint32[::1], numba.uint64[::1], numba.types.UniTuple(numba.float64[::1], 4))
-    return variant(learn, (*state, SETTINGS_TYPE, ROWS_TYPE, *matrices), plan.identity)
+    return variant(row_loop(plan), (*state, SETTINGS_TYPE, ROWS_TYPE, *matrices), plan.identity)

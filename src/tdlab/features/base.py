@@ -1,35 +1,42 @@
 """What every feature map does alike: take a row or a batch, refuse bad ones, and save."""
 
 import copy
-import dataclasses
+import importlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias, TypeGuard
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
-from tdlab import checks, features
+from tdlab import checks, features, frames
 from tdlab.archive import write_archive
-from tdlab.arrays import Floats, Integers, Matrix, Sparse
+from tdlab.arrays import Floats, Integers, Matrix, Sparse, sparse_vector
 from tdlab.errors import InputError
 from tdlab.files import PathLike
+from tdlab.parameters import Parameters
 
 Batches: TypeAlias = Callable[[], Iterable[Floats]]
 """Gives the same rows each time that it is called."""
 
 MOST_DENSE, MOST_SPARSE, MOST_NUMBERS = 1 << 16, 1 << 28, (1 << 31) - 1
 _NUMBERS_PER_PIECE = 1 << 23
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _KINDS: dict[str, type["FeatureMap"]] = {}
 
 
 @dataclass(frozen=True, eq=False)
-class FeatureMap(ABC):
+class FeatureMap(Parameters, ABC):
     """Turns inputs into features. A subclass with a `name` can be saved, and named on the command line."""
 
     kind: ClassVar[str] = "features"
     name: ClassVar[str]
+    _columns: ClassVar[frames.Names] = None
+    _unfitted: ClassVar["FeatureMap | None"] = None
+    """These two are defaults, which a fitted map overrides. As fields they would be missing from a composite."""
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -37,22 +44,48 @@ class FeatureMap(ABC):
 
     def __call__(self, inputs: Any) -> Any:
         """The features of each row of a matrix, or of one row. One row of a sparse map is a one-dimensional array."""
-        single = np.ndim(inputs) < 2
-        rows = as_rows(inputs)
+        if is_plain_row(inputs):
+            return self._apply_to_row(inputs)
+        rows = as_rows(self._in_order(inputs))
+        if np.ndim(inputs) < 2:
+            return self._apply_to_row(rows[0])
         self.width(rows.shape[1])
-        result: Any = self._apply(rows)
-        if not single:
-            return result
-        if isinstance(result, np.ndarray):
-            return result[0]
-        return sparse.csr_array((result.data, result.indices, result.indptr), result.shape[1:])
+        return self._apply(rows)
 
-    def fit(self, inputs: Any) -> Self:
-        """A copy in which whatever was left out, such as ranges, is taken from these rows."""
-        rows = as_rows(inputs)
+    def fit(self, inputs: Any, y: object = None) -> Self:
+        """A copy in which whatever was left out, such as ranges, is taken from these rows. `y` is ignored."""
+        rows = as_rows(self._in_order(inputs))
         if not len(rows):
             raise InputError("There are no rows to take ranges from.")
-        return self.fit_batches(lambda: [rows])
+        fitted = copy.copy(self.fit_batches(lambda: [rows]))
+        fitted._set(_columns=self._columns or frames.column_names(inputs))
+        return fitted
+
+    def transform(self, inputs: Any) -> Any:
+        """The same as calling the map."""
+        return self(inputs)
+
+    def fit_transform(self, inputs: Any, y: object = None) -> Any:
+        """Fit this very map afresh, as a scikit-learn `Pipeline` expects, and give the rows' features."""
+        unfitted = self.clone()
+        fitted = unfitted.fit(inputs)
+        result = fitted(inputs)
+        fitted._set(_unfitted=unfitted)
+        self._become(fitted)
+        return result
+
+    @property
+    def columns(self) -> frames.Names:
+        """The names of the inputs, if `fit` was given a data frame. Later frames are matched by them."""
+        return self._columns
+
+    @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        return frames.feature_names_in(self._columns)
+
+    def __sklearn_tags__(self) -> object:
+        utils = importlib.import_module("sklearn.utils")  # Only scikit-learn calls this.
+        return utils.Tags(None, utils.TargetTags(False), utils.TransformerTags(), requires_fit=False)
 
     def fit_batches(self, batches: Batches) -> Self:
         """As `fit`, for more rows than memory holds."""
@@ -66,6 +99,23 @@ class FeatureMap(ABC):
     def _apply(self, rows: Floats) -> Matrix:
         """Rows are finite, contiguous and float64, and `width` has accepted them."""
 
+    def _apply_to_row(self, row: Floats) -> Matrix:
+        """The row has not been read."""
+        rows = np.array(row, np.float64, ndmin=2)
+        if not math.isfinite(sum(row.tolist())):
+            checks.require_finite("inputs", rows)
+        self.width(len(row))
+        result = self._apply(rows)
+        return (
+            result[0] if isinstance(result, np.ndarray) else sparse_vector(result.indices, result.data, result.shape[1])
+        )
+
+    def _in_order(self, inputs: Any) -> Any:
+        return frames.in_order("inputs", inputs, self._columns)
+
+    def _arguments(self) -> dict[str, Any]:
+        return super()._arguments() if self._unfitted is None else self._unfitted._arguments()
+
     def walk(self) -> Iterator["FeatureMap"]:
         """This map and all those within it."""
         yield self
@@ -75,7 +125,7 @@ class FeatureMap(ABC):
         """Whether a row's features depend on the rows before it."""
         return False
 
-    def reset(self) -> None:  # noqa: B027
+    def reset(self) -> None:
         """Forget the recent rows, as when an episode ends."""
 
     def save(self, path: PathLike) -> None:
@@ -84,13 +134,15 @@ class FeatureMap(ABC):
         write_archive(path, {"kind": self.kind, **description}, arrays)
 
     def to_archive(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        given = {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.init}
+        given = super()._arguments()
         settings = {name: value if value is None else np.asarray(value).tolist() for name, value in given.items()}
-        return {"map": self.name, "settings": settings}, {}
+        return {"map": self.name, "settings": settings, "columns": self._columns}, {}
 
     @staticmethod
     def from_archive(description: Mapping[str, Any], arrays: Mapping[str, Any]) -> "FeatureMap":
-        return map_named(description["map"])._restore(description, arrays)
+        restored = map_named(description["map"])._restore(description, arrays)
+        restored._set(_columns=frames.stored_names(description.get("columns")))
+        return restored
 
     @classmethod
     def _restore(cls, description: Mapping[str, Any], arrays: Mapping[str, Any]) -> Self:
@@ -121,6 +173,10 @@ def map_named(name: str) -> type[FeatureMap]:
     if wanted not in _KINDS:
         raise InputError(f"There is no feature map called {name!r}. Choose from {', '.join(sorted(_KINDS))}.")
     return _KINDS[wanted]
+
+
+def is_plain_row(inputs: object) -> TypeGuard[Floats]:
+    return type(inputs) is np.ndarray and inputs.ndim == 1 and inputs.dtype in _FLOATS and len(inputs) > 0
 
 
 def as_rows(inputs: Any) -> Floats:

@@ -48,10 +48,24 @@ class Composite(FeatureMap):
     def __init__(self, *parts: FeatureMap) -> None:
         if not parts or not all(isinstance(part, FeatureMap) for part in parts):
             raise InputError(f"{type(self).__name__} takes one or more feature maps, such as Tiles().")
-        self._set(parts=parts)
+        named = {part.columns for part in self._readers(parts)} - {None}
+        if len(named) > 1:
+            raise InputError("These maps were fitted on different columns. Stack them first, and fit the stack.")
+        self._set(parts=parts, _columns=named.pop() if named else None)
         remembering = [each for each in self.walk() if each.remembers]
         if len(set(remembering)) < len(remembering):
             raise InputError("A map that remembers rows can serve in only one place. Make another for the second.")
+
+    @staticmethod
+    def _readers(parts: tuple[FeatureMap, ...]) -> tuple[FeatureMap, ...]:
+        """The parts that take the inputs themselves."""
+        return parts
+
+    def _arguments(self) -> dict[str, Any]:
+        return super()._arguments() if self._unfitted else {str(index): part for index, part in enumerate(self.parts)}
+
+    def _with_arguments(self, settings: dict[str, Any]) -> Self:
+        return type(self)(*settings.values())
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self.parts))})"
@@ -81,7 +95,7 @@ class Composite(FeatureMap):
     def to_archive(self) -> tuple[dict[str, Any], dict[str, Any]]:
         descriptions, arrays = zip(*(part.to_archive() for part in self.parts), strict=True)
         named = {f"{index}/{name}": array for index, own in enumerate(arrays) for name, array in own.items()}
-        return {"map": self.name, "parts": descriptions}, named
+        return {"map": self.name, "parts": descriptions, "columns": self._columns}, named
 
     @classmethod
     def _restore(cls, description: Mapping[str, Any], arrays: Mapping[str, Any]) -> Self:
@@ -93,6 +107,10 @@ class Chain(Composite):
     """Maps in sequence: each takes the features of the one before."""
 
     name = "chain"
+
+    @staticmethod
+    def _readers(parts: tuple[FeatureMap, ...]) -> tuple[FeatureMap, ...]:
+        return parts[:1]
 
     def fit_batches(self, batches: Batches) -> Self:
         fitted, inputs = list[FeatureMap](), next(iter(batches())).shape[1]

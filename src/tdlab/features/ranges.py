@@ -1,13 +1,14 @@
 """Maps that need to know the range of each input."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tdlab import checks
 from tdlab.arrays import Floats
+from tdlab.compiling import kernel
 from tdlab.errors import InputError
 from tdlab.features.base import Batches, FeatureMap
 
@@ -28,6 +29,7 @@ class Ranged(FeatureMap):
     low: ArrayLike | None = field(default=None, kw_only=True)
     high: ArrayLike | None = field(default=None, kw_only=True)
     out_of_range: int = field(default=0, init=False, repr=False)
+    _boxes: dict[int, tuple[Floats, Floats]] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         for name in ("low", "high"):
@@ -45,17 +47,32 @@ class Ranged(FeatureMap):
         high = np.where(most == low, low + np.maximum(1, np.abs(low)), most) if self.high is None else self.high
         return replace(self, low=low, high=high)
 
-    def _box(self, inputs: int) -> tuple[Any, Any]:
+    def _box(self, inputs: int) -> tuple[Floats, Floats]:
         if self.low is None or self.high is None:
             raise InputError(f"{self.name} needs each input's range. Give low and high, or use map.fit(rows).")
         return self._by_input("low", inputs), self._by_input("high", inputs)
 
     def _unit(self, rows: Floats) -> Floats:
         """The rows in a box from 0 to 1."""
-        low, high = self._box(rows.shape[1])
-        inside: Floats = rows.clip(low, high)
-        self._count_outside(np.count_nonzero((inside != rows).any(axis=1)))
-        return (inside - low) / (high - low)  # type: ignore[no-any-return]
+        if (inputs := rows.shape[1]) not in self._boxes:
+            self._boxes[inputs] = self._box(inputs)
+        unit = np.empty(rows.shape)
+        self._count_outside(_to_unit(rows, *self._boxes[inputs], unit))
+        return unit
 
-    def _count_outside(self, rows: Any) -> None:
-        self._set(out_of_range=self.out_of_range + int(rows))
+    def _count_outside(self, rows: int) -> None:
+        self._set(out_of_range=self.out_of_range + rows)
+
+
+@kernel
+def _to_unit(rows: Floats, low: Floats, high: Floats, unit: Floats) -> int:
+    """Gives the number of rows that were out of range."""
+    outside = 0
+    for t in range(len(rows)):
+        is_clipped = False
+        for i in range(len(low)):
+            inside = min(max(rows[t, i], low[i]), high[i])
+            is_clipped |= inside != rows[t, i]
+            unit[t, i] = (inside - low[i]) / (high[i] - low[i])
+        outside += is_clipped
+    return outside

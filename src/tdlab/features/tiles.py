@@ -9,10 +9,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tdlab import checks
-from tdlab.arrays import Flags, Floats, Integers, Sparse
+from tdlab.arrays import Flags, Floats, Integers, Sparse, sparse_vector
 from tdlab.compiling import inlined, kernel
 from tdlab.errors import InputError
-from tdlab.features.base import MOST_SPARSE, Batches, FeatureMap, as_unread_rows, counts, ones_at, room_for
+from tdlab.features.base import (
+    MOST_SPARSE,
+    Batches,
+    FeatureMap,
+    as_unread_rows,
+    counts,
+    is_plain_row,
+    ones_at,
+    room_for,
+)
 from tdlab.features.ranges import Ranged
 
 _MOST_TILINGS = 4096
@@ -29,6 +38,17 @@ class _Layout(NamedTuple):
     strides: Integers
     shifts: Integers
     starts: Integers
+
+
+class RowCoder(NamedTuple):
+    """A `_Layout` in few arrays, since for one row it costs more to pass them than to use them."""
+
+    box: Floats
+    """For each input: low, the span, tiles, wrap and stride."""
+    grids: Integers
+    """Each grid's shift for each input, and then its first feature."""
+    used: Flags
+    """Empty unless the tiles are hashed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +109,7 @@ class Tiles(Ranged):
     wrap: ArrayLike = field(default=False, kw_only=True)
     _used: Flags | None = field(default=None, init=False, repr=False)
     _layouts: dict[int, _Layout] = field(default_factory=dict, init=False, repr=False)
+    _coders: dict[int, RowCoder] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -110,8 +131,32 @@ class Tiles(Ranged):
 
     def indices(self, inputs: Any) -> Integers:
         """The active features: `tilings` of them for one row, or for each row of a matrix."""
-        active = self._active(as_unread_rows(inputs))
+        if is_plain_row(inputs):
+            return self._active_in_row(inputs)
+        active = self._active(as_unread_rows(self._in_order(inputs)))
         return active[0] if np.ndim(inputs) < 2 else active
+
+    def row_coder(self, inputs: int) -> RowCoder:
+        """The first arguments of `locate_row`, with which a kernel can find the active features itself."""
+        if inputs not in self._coders:
+            low, high, tiles, wrap, strides, shifts, starts = self._layout(inputs)
+            box = np.ascontiguousarray(np.column_stack([low, high - low, tiles, wrap, strides]), np.float64)
+            used = np.zeros(0, bool) if self._used is None else self._used
+            self._coders[inputs] = RowCoder(box, np.vstack([shifts[:inputs], starts[:-1]]), used)
+        return self._coders[inputs]
+
+    def _apply_to_row(self, row: Floats) -> Sparse:
+        ones = np.empty(self.tilings, np.float32)
+        ones.fill(1)
+        return sparse_vector(self._active_in_row(row), ones, self.width(len(row)))
+
+    def _active_in_row(self, row: Floats) -> Integers:
+        active = np.empty(self.tilings, np.int32)
+        if outside := _locate_row(*self.row_coder(len(row)), row, active):
+            if outside < 0:
+                checks.require_finite("inputs", row[None])
+            self._count_outside(outside)
+        return active
 
     def _apply(self, rows: Floats) -> Sparse:
         return ones_at(self._active(rows), self.width(rows.shape[1]))
@@ -174,18 +219,57 @@ def _locate(
                 for t in range(len(block)):
                     column[t] %= span
             for t in range(len(block)):
-                inside = min(max(column[t], 0.0), span)
-                clipped[t] |= inside != column[t]
-                place = inside * count / span
-                tile = min(np.int32(place), count - 1)
-                here[i, t] = tile * stride
-                onward[i, t] = 0 if wraps and tile == count - 1 else (tile + 1) * stride
-                needed[i, t] = max(1, tilings - np.int32((place - tile) * tilings))
+                is_clipped, here[i, t], onward[i, t], needed[i, t] = _place(
+                    column[t], span, count, stride, wraps, tilings
+                )
+                clipped[t] |= is_clipped
         outside += int(np.count_nonzero(clipped))
         _add_four(out, starts, here, onward, needed, shifts, 0, True)
         for i in range(4, len(shifts), 4):
             _add_four(out, starts, here, onward, needed, shifts, i, False)
     return outside
+
+
+@inlined
+def _place(
+    offset: float, span: float, count: int, stride: int, wraps: bool, tilings: int
+) -> tuple[bool, Any, Any, Any]:
+    """Whether an input is out of range; its part of a tile's number, that in the next tile, and the shift to there."""
+    inside = min(max(offset, 0.0), span)
+    place = inside * count / span
+    tile: Any = min(np.int32(place), count - 1)
+    onward = 0 if wraps and tile == count - 1 else (tile + 1) * stride
+    return inside != offset, tile * stride, onward, max(1, tilings - np.int32((place - tile) * tilings))
+
+
+@inlined
+def locate_row(box: Floats, grids: Integers, used: Flags, row: Floats, active: Integers) -> int:
+    """Write one row's active features. Gives 1 if it is out of range, -1 if it is unusable, and otherwise 0."""
+    tilings, starts, outside = len(active), grids[len(box)], False
+    if len(row) != len(box):
+        return -1
+    for k in range(tilings):
+        active[k] = starts[k]
+    for i in range(len(box)):
+        if not math.isfinite(row[i]):
+            return -1
+        offset, span, wraps = row[i] - box[i, 0], box[i, 1], box[i, 3] != 0
+        offset = offset % span if wraps else offset
+        is_clipped, here, onward, needed = _place(offset, span, int(box[i, 2]), int(box[i, 4]), wraps, tilings)
+        outside |= is_clipped
+        for k in range(tilings):
+            active[k] += onward if grids[i, k] >= needed else here
+    if len(used):
+        for k in range(tilings):
+            active[k] = _bucket(active[k], len(used) // tilings)
+            active[k] += starts[k]
+            used[active[k]] = True
+    return int(outside)
+
+
+@kernel
+def _locate_row(box: Floats, grids: Integers, used: Flags, row: Floats, active: Integers) -> int:
+    return locate_row(box, grids, used, row, active)
 
 
 @inlined
@@ -209,13 +293,18 @@ def _add_four(out: Any, starts: Any, here: Any, onward: Any, needed: Any, shifts
 @kernel
 def _hash(starts: Any, used: Any, active: Any) -> None:
     """Each grid has its own part of the table, so that a row's features never collide with each other."""
-    numbers, room = active.ravel(), np.uint64(np.uint32(len(used) // active.shape[1]))
+    numbers, room = active.ravel(), len(used) // active.shape[1]
     for k in range(len(numbers)):
-        numbers[k] = _mixed(np.uint64(np.uint32(numbers[k]))) * room >> np.uint64(32)
+        numbers[k] = _bucket(numbers[k], room)
     for t in range(len(active)):
         for k in range(active.shape[1]):
             active[t, k] += starts[k]
             used[np.uint32(active[t, k])] = True
+
+
+@inlined
+def _bucket(number: int, room: int) -> Any:
+    return _mixed(np.uint64(np.uint32(number))) * np.uint64(np.uint32(room)) >> np.uint64(32)
 
 
 @inlined

@@ -6,20 +6,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from tdlab import checks
+from tdlab import checks, frames
 from tdlab.archive import within, write_archive
-from tdlab.arrays import Floats, Integers
+from tdlab.arrays import Floats, Integers, are_within, sparse_entries
 from tdlab.engines import DECLINED, DIVERGED, TAKEN
 from tdlab.errors import DivergenceError, InputError
 from tdlab.files import PathLike
 from tdlab.guards import Turns, uninterrupted
 from tdlab.learners import schedules
+from tdlab.parameters import Parameters
 from tdlab.transitions import Transitions
 
 MOST_FEATURES = 1 << 28
@@ -39,24 +40,30 @@ class State(ABC):
     @abstractmethod
     def weights(self, features: Integers | slice) -> Floats: ...
 
+    def value(self, columns: Integers, values: Floats, width: int) -> float:
+        """The prediction for a sparse vector's entries, which have not been read; NaN if they are unusable."""
+        return float(np.vdot(values, self.weights(columns))) if are_within(columns, values, width) else math.nan
+
     @abstractmethod
     def arrays(self) -> dict[str, Any]:
         """All that is needed to carry on, in a form that doesn't depend on how it is computed."""
 
 
 StateType = TypeVar("StateType", bound=State)
+Result = TypeVar("Result")
 
 
 @dataclass
 class _Progress(Generic[StateType]):
     states: list[StateType] = field(default_factory=list)
     shape: tuple[int, ...] = ()
+    columns: frames.Names = None
     failure: DivergenceError | None = None
     shortcut: Callable[..., int] | None = None
     """A compiled single step, bound to these very states, and so left out of copies.
 
     It is called without the lock, which would add a third to its cost. So it must be atomic, and whoever holds the
-    lock to change or save the states withdraws it first.
+    lock to use the states withdraws it first.
     """
 
     @property
@@ -68,7 +75,7 @@ class _Progress(Generic[StateType]):
 
 
 @dataclass(frozen=True, eq=False)
-class Learner(ABC, Generic[StateType]):
+class Learner(Parameters, ABC, Generic[StateType]):
     """A method's settings, which are fixed, and what it has learnt.
 
     Bad input raises `InputError` and leaves the learner as it was. After a `DivergenceError` it won't predict,
@@ -122,6 +129,19 @@ class Learner(ABC, Generic[StateType]):
         """A quick function of `step`'s arguments but the target probability, if there is one for this state."""
         return None
 
+    def _in_turn(self, step: Callable[..., int]) -> Callable[..., int]:
+        """A shortcut that runs Python is not atomic, so it takes the lock."""
+
+        def in_turn(*row: object) -> int:
+            with self._turns.lock:
+                return step(*row) if self._progress.shortcut is in_turn else DECLINED
+
+        return in_turn
+
+    def _give_up(self) -> NoReturn:
+        self._progress.failure, self._progress.shortcut = DivergenceError(self.steps, self.remedy), None
+        raise self._progress.failure
+
     def fit(self, data: Transitions, passes: int = 1) -> Self:
         """Learn from the start. The trace is cut between passes."""
         checks.count("passes", passes)
@@ -162,19 +182,24 @@ class Learner(ABC, Generic[StateType]):
             if outcome == TAKEN:
                 return self
             if outcome == DIVERGED:
-                progress.failure, progress.shortcut = DivergenceError(self.steps, self.remedy), None
-                raise progress.failure
+                self._give_up()
         extras = (terminated, truncated, target_probability, interest)
         with self._turns.lock:
             self.partial_fit(one_transition(features, reward, next_features, discount, ratio, *extras))
-            if isinstance(features, np.ndarray) and len(self._progress.shape) == 1:
+            if len(self._progress.shape) == 1:
                 self._progress.shortcut = self._shortcut(self._progress.states[0])
         return self
 
     def predict(self, features: Any) -> Any:
-        """The value of each row of a matrix, or of one feature vector."""
+        """The value of each row of a matrix, or of one feature vector. A new learner's are 0."""
+        if (value := self._predict_one(features)) is not None:
+            return value
+        features = frames.in_order("features", features, self._progress.columns)
         single = np.ndim(features) == 1
         matrix = checks.feature_matrix("features", as_row("features", features) if single else features)
+        if not self._progress.states and self.initial_weights is None:
+            checks.require_finite("features", matrix)
+            return np.float64(0) if single else np.zeros(matrix.shape[0])
         self._require_width(matrix.shape[1], self._progress.shape or self.weights.shape)
         with np.errstate(over="ignore", invalid="ignore"):
             if isinstance(matrix, np.ndarray) or not 0 < matrix.nnz < matrix.shape[1]:
@@ -186,6 +211,30 @@ class Learner(ABC, Generic[StateType]):
             checks.require_finite("features", matrix)
             raise InputError("The predictions overflowed. Give features on the scale of those that were learnt from.")
         return values[0] if single else values
+
+    def _predict_one(self, features: object) -> np.floating[Any] | None:
+        """One prediction for a plain vector, with few checks; None if it takes more than that."""
+        shape = self._progress.shape
+        if len(shape) != 1:
+            return None
+        value: np.floating[Any]
+        if type(features) is np.ndarray and features.shape == shape and features.dtype.kind == "f":
+            # Unlike `@`, this doesn't warn of an overflow.
+            value = self._read(lambda states: np.vdot(features, states[0].weights(slice(None))))
+        elif entries := sparse_entries(features, shape[0]):
+            value = np.float64(self._read(lambda states: states[0].value(*entries, shape[0])))
+        else:
+            return None
+        return value if math.isfinite(value) else None
+
+    @property
+    def columns(self) -> frames.Names:
+        """The names of the features, if the first rows were a data frame. Later frames are matched by them."""
+        return self._progress.columns
+
+    @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        return frames.feature_names_in(self.columns)
 
     @property
     def weights(self) -> Floats:
@@ -213,7 +262,7 @@ class Learner(ABC, Generic[StateType]):
         for index, state in enumerate(self._states()):
             arrays |= {f"{index}/{name}": array for name, array in state.arrays().items()}
         settings = {name: schedules.describe(value) for name, value in self._settings().items()}
-        sizes = {"shape": self._progress.shape, "states": len(self._progress.states)}
+        sizes = {"shape": self._progress.shape, "states": len(self._progress.states), "columns": self.columns}
         return {"kind": "learner", "method": self.name, "settings": settings, **sizes}, arrays
 
     @classmethod
@@ -225,7 +274,7 @@ class Learner(ABC, Generic[StateType]):
         states = [learner._resume(within(arrays, str(index)), feature_count) for index in range(count)]
         if count != math.prod(predictions) and (count != 1 or states[0].weights(slice(None)).shape != shape):
             raise ValueError("its states don't match its shape")
-        learner._set_progress(_Progress(states, shape))
+        learner._set_progress(_Progress(states, shape, frames.stored_names(description.get("columns"))))
         return learner
 
     def _settings(self) -> dict[str, Any]:
@@ -241,10 +290,19 @@ class Learner(ABC, Generic[StateType]):
             raise InputError("This learner has seen no rows yet. Call fit, partial_fit or step first.")
         return self._progress.states
 
+    def _read(self, read: Callable[[list[StateType]], Result]) -> Result:
+        """Read the states with no step coming in between."""
+        with self._turns.lock:
+            progress = self._progress
+            shortcut, progress.shortcut = progress.shortcut, None
+            try:
+                return read(self._states())
+            finally:
+                progress.shortcut = None if progress.failure else shortcut
+
     def _collect(self, read: Callable[[StateType], Floats]) -> Floats:
         """One vector from each prediction, side by side."""
-        with self._turns.lock:
-            vectors = [read(state) for state in self._states()]
+        vectors = self._read(lambda states: list(map(read, states)))
         collected = vectors[0] if len(self._progress.shape) == 1 else np.column_stack(vectors)
         if not np.isfinite(collected).all():
             raise DivergenceError(self.steps, "The weights overflowed. Lower the step size or trace_decay.")
@@ -261,6 +319,7 @@ class Learner(ABC, Generic[StateType]):
         with self._turns.lock:
             self._progress.shortcut = None
             is_new = afresh or not self._progress.states
+            data = data if is_new else data.in_order(self.columns)
             progress = self._new_progress(data) if is_new else self._progress_to_change(data)
             parts = [data] if progress.joint else data.by_prediction()
             with uninterrupted() if progress is self._progress else nullcontext():
@@ -285,8 +344,8 @@ class Learner(ABC, Generic[StateType]):
             raise InputError(f"initial_weights has shape {weights.shape}; these rows need {shape}.")
         columns = np.broadcast_to(weights.reshape(feature_count, -1), (feature_count, math.prod(predictions)))
         if columns.shape[1] > 1 and self._holds_all_predictions(data):
-            return _Progress([self._start(columns, data)], shape)
-        return _Progress(list(map(self._start, columns.T, data.by_prediction())), shape)
+            return _Progress([self._start(columns, data)], shape, data.columns)
+        return _Progress(list(map(self._start, columns.T, data.by_prediction())), shape, data.columns)
 
     def _progress_to_change(self, data: Transitions) -> _Progress[StateType]:
         """Make sure that bad rows can do no harm, by checking them or by working on a copy, whichever is cheaper."""
@@ -320,9 +379,11 @@ def one_transition(
     features: Any, reward: Any, next_features: Any, discount: Any, ratio: Any, *rest: Any
 ) -> Transitions:
     """The arguments of `step`, as one row."""
-    x, next_x = as_row("features", features), as_row("next_features", next_features)
+    columns = frames.column_names(features)
+    x = as_row("features", features)
+    next_x = as_row("next_features", frames.in_order_of("next_features", next_features, columns))
     rewards, ratios = checks.float_array("reward", reward)[None], checks.float_array("ratio", ratio)[None]
-    return Transitions(x, rewards, next_x, discount, ratios, *rest)
+    return Transitions(x, rewards, next_x, discount, ratios, *rest)._named(columns)
 
 
 def as_row(name: str, features: Any) -> Any:

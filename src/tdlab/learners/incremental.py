@@ -7,13 +7,16 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
+from tdlab import checks
 from tdlab.archive import shaped_floats, within
 from tdlab.arrays import Floats, Integers
+from tdlab.engines import sparse_step
 from tdlab.engines.blocked import BlockedEngine
 from tdlab.engines.dense import DenseEngine
 from tdlab.engines.plan import AUTOMATIC, SCALE, STEPS, Plan, ScalarState, Settings, rows_of
 from tdlab.engines.sparse import SparseEngine
 from tdlab.errors import DivergenceError, InputError
+from tdlab.features.tiles import RowCoder
 from tdlab.learners.base import Learner, State
 from tdlab.learners.lookahead import Lookahead
 from tdlab.learners.registry import method_named
@@ -33,7 +36,9 @@ class RuleState(State):
 
     def __init__(self, learner: "RuleLearner", vectors: Mapping[str, Floats], is_sparse: bool) -> None:
         engine = SparseEngine if is_sparse else DenseEngine if vectors["weights"].ndim == 1 else BlockedEngine
-        self.engine = engine(learner.plan(), learner.engine_settings(len(vectors["weights"])), vectors)
+        self.engine: DenseEngine | SparseEngine = engine(
+            learner.plan(), learner.engine_settings(len(vectors["weights"])), vectors
+        )
         self.lookahead = learner.lookahead()
         self._step_sizes, self._remedy = learner.engine_step_sizes(), learner.remedy
         self._unmeasured_weight = 0.0 if learner.initial_weights is None else np.abs(learner.initial_weights).max()
@@ -64,10 +69,40 @@ class RuleState(State):
             last -= self.engine.vector("lag", features) / self.steps
         return last
 
+    def value(self, columns: Integers, values: Floats, width: int) -> float:
+        if isinstance(self.engine, SparseEngine):
+            return sparse_step.value(self.engine, columns, values)
+        return super().value(columns, values, width)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether nothing needs to be done in Python between steps."""
+        return self.lookahead is None and not self._unmeasured_weight and not any(map(callable, self._step_sizes))
+
     def single_step(self) -> Callable[..., int] | None:
-        """The engine's own, if nothing needs to be done in Python between steps."""
-        is_plain = self.lookahead is None and not self._unmeasured_weight and not any(map(callable, self._step_sizes))
-        return self.engine.single_step(*self._step_sizes) if is_plain and type(self.engine) is DenseEngine else None
+        """A quick function of (x, reward, x', discount, ratio, terminated, truncated, interest), if there is one."""
+        if self._unmeasured_weight or isinstance(self.engine, BlockedEngine):
+            return None
+        is_scheduled = any(map(callable, self._step_sizes))
+        step = self._scheduled_step if is_scheduled else self._engine_step(*self._step_sizes)
+        return step if self.lookahead is None else self.lookahead.single_step(step, self.engine)
+
+    def tiled_step(self, coder: RowCoder, dtype: np.dtype[Any]) -> Callable[..., int] | None:
+        """The same for a tile coder's inputs."""
+        if not (self.is_plain and isinstance(self.engine, SparseEngine)):
+            return None
+        step_size, secondary_step_size = self._step_sizes
+        return sparse_step.tiled_step(self.engine, step_size, secondary_step_size, coder, dtype)
+
+    def _engine_step(self, *sizes: float) -> Callable[..., int]:
+        if isinstance(self.engine, SparseEngine):
+            return sparse_step.single_step(self.engine, *sizes)
+        return self.engine.single_step(*sizes)
+
+    def _scheduled_step(self, *row: object) -> int:
+        steps = int(self.engine.tally[0, STEPS])
+        sizes = (checks.number("step_size", size(steps), 0) if callable(size) else size for size in self._step_sizes)
+        return self._engine_step(*sizes)(*row)
 
     def arrays(self) -> dict[str, Any]:
         arrays: dict[str, Any] = {name: self.engine.vector(name) for name in self.engine.plan.vectors}
@@ -137,7 +172,9 @@ class RuleLearner(Learner[RuleState]):
 
     def _shortcut(self, state: RuleState) -> Callable[..., int] | None:
         needs_no_check = type(self).check is RuleLearner.check and "target_probability" not in self.rule.reads
-        return state.single_step() if needs_no_check else None
+        step = state.single_step() if needs_no_check else None
+        is_atomic = state.is_plain and isinstance(state.engine, DenseEngine)
+        return step if step is None or is_atomic else self._in_turn(step)
 
     def _sizes(self) -> tuple[StepSize, StepSize]:
         return self.step_size, getattr(self, "secondary_step_size", 0.0)

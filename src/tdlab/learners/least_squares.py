@@ -11,7 +11,7 @@ from scipy import sparse
 
 from tdlab import checks
 from tdlab.archive import shaped
-from tdlab.arrays import Floats, Integers
+from tdlab.arrays import Floats, Integers, Matrix
 from tdlab.errors import InputError
 from tdlab.learners.base import Learner, State
 from tdlab.learners.schedules import step_sizes
@@ -129,6 +129,20 @@ class LSTD(_SummingLearner):
     def rank(self) -> int | None:
         """How many independent directions the rows excite; None past 4,096 overlapping sparse features."""
         return self._states()[0].system.rank
+
+    @property
+    def a(self) -> Matrix:
+        """A copy of the sampled A, as a mean over the rows and with no ridge. It is sparse if they were."""
+        matrices: list[Any] = [state.batches[0].a for state in self._states()]
+        if any(abs(matrices[0] - other).max() for other in matrices[1:]):
+            raise InputError("These predictions' discounts or ratios differ, and so does A. Fit a learner to each.")
+        mean: Matrix = matrices[0] / self.steps
+        return mean
+
+    @property
+    def b(self) -> Floats:
+        """The sampled b, as a mean over the rows: shape (d,), or (d, k) for k predictions."""
+        return self._collect(lambda state: state.batches[0].b / state.steps)
 
     def projected_bellman_error(self, weights: Any) -> float:
         """The mean squared projected Bellman error of any weights, on these rows. It does not measure accuracy."""

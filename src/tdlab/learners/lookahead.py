@@ -4,18 +4,39 @@ A return that bootstraps is a reward plus w dotted with some vector, so a row wi
 as its successor makes TD's update the update toward the return. Rows wait until what they look at has arrived.
 """
 
-from dataclasses import dataclass
-from typing import Any
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from tdlab.arrays import Flags, Floats, Integers, scale_rows
+from tdlab.arrays import (
+    Flags,
+    Floats,
+    Integers,
+    Matrix,
+    are_within,
+    as_dense,
+    as_sparse,
+    scale_rows,
+    sparse_entries,
+    sparse_vector,
+)
 from tdlab.compiling import kernel
+from tdlab.engines import DECLINED, DIVERGED, TAKEN
+from tdlab.engines.base import Engine
+from tdlab.engines.dense import DenseEngine
+from tdlab.engines.plan import STEPS
+from tdlab.engines.single import are_valid
 from tdlab.errors import DivergenceError
+from tdlab.guards import uninterrupted
 from tdlab.solvers.moments import differences
 from tdlab.solvers.traces import accumulate
 from tdlab.transitions import Transitions
+
+_NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.bool_}
 
 
 def ends(data: Transitions) -> Flags:
@@ -29,7 +50,18 @@ def _sums_are_finite(matrix: Any) -> bool:
     return bool(np.isfinite(sums).all())
 
 
-@dataclass
+class _Step(NamedTuple):
+    """A row that came by itself."""
+
+    features: Any
+    reward: float
+    next_features: Any
+    discount: float
+    ratio: float
+    terminated: bool
+    truncated: bool
+
+
 class Lookahead:
     """Holds rows back until their targets are known.
 
@@ -37,8 +69,53 @@ class Lookahead:
         horizon: How many rows a target spans; None for the rest of the episode.
     """
 
-    horizon: int | None
-    waiting: tuple[Transitions, ...] = ()
+    def __init__(self, horizon: int | None) -> None:
+        self.horizon = horizon
+        self._batches: tuple[Transitions, ...] = ()
+        self._steps: list[_Step] = []
+        """These follow the batches. To make `Transitions` of one would cost many times as much as to learn it."""
+
+    @property
+    def waiting(self) -> tuple[Transitions, ...]:
+        return (*self._batches, _as_transitions(self._steps)) if self._steps else self._batches
+
+    @waiting.setter
+    def waiting(self, batches: tuple[Transitions, ...]) -> None:
+        self._batches, self._steps = batches, []
+
+    def single_step(self, learn: Callable[..., int], engine: Engine) -> Callable[..., int]:
+        """The engine's single step, `learn`, fed with rows as they become ready."""
+        width, tally = engine.feature_count, engine.tally[0]
+        dtype = engine.dtype if isinstance(engine, DenseEngine) else None
+
+        def step(x: object, reward: float, next_x: object, discount: float, ratio: float, *rest: Any) -> int:
+            terminated, truncated, _ = rest
+            numbers = (reward, discount, ratio, *rest)
+            if not (_NUMBERS.issuperset(map(type, numbers)) and are_valid(*numbers)):
+                return DECLINED
+            now, then = _copied(x, width, dtype), _copied(next_x, width, dtype)
+            has_ended = bool(terminated or truncated)
+            if now is None or then is None or (has_ended and self.horizon is None):
+                return DECLINED
+            new = _Step(now, float(reward), then, float(discount), float(ratio), bool(terminated), bool(truncated))
+            if self.horizon is None:
+                self._steps.append(new)
+                return TAKEN
+            held = [*_as_steps(self._batches, dtype), *self._steps, new]
+            count = len(held) if has_ended else max(0, len(held) + 1 - self.horizon)
+            steps = tally[STEPS]
+            # Putting off Ctrl-C costs as much as all the rest. For one row, the count shows whether it was learnt.
+            with uninterrupted() if count > 1 else nullcontext():
+                try:
+                    for first in range(count):
+                        if (outcome := learn(*_target(held[first:]), 1.0, 1.0, 0.0, 0.0, 1.0)) != TAKEN:
+                            return DIVERGED if first else outcome
+                finally:
+                    if tally[STEPS] == steps + count:
+                        self._batches, self._steps = (), held[count:]
+            return TAKEN
+
+        return step
 
     def ready(self, data: Transitions, steps: int) -> Transitions | None:
         """Take in rows, and give out those whose targets are now known."""
@@ -66,6 +143,68 @@ class Lookahead:
         """When each of these rows of a stream became ready. `data` made them so, and follows `seen` rows."""
         stops = seen + np.append(np.flatnonzero(ends(data)), len(data))
         return np.asarray(np.minimum(stops[np.searchsorted(stops, rows)], rows + (self.horizon or stops[-1] + 1) - 1))
+
+
+def _copied(vector: object, width: int, dtype: np.dtype[Any] | None) -> Any:
+    """The caller may fill the same array again. None unless it is a finite vector of the engine's dtype, or sparse."""
+    if dtype is not None:
+        if type(vector) is not np.ndarray or vector.shape != (width,) or vector.dtype != dtype:
+            return None
+        return vector.copy() if math.isfinite(np.vdot(vector, vector)) else None
+    if (entries := sparse_entries(vector, width)) is None or not are_within(*entries, width):
+        return None
+    columns, values = entries[0].astype(np.int64), entries[1].astype(np.float64)
+    return sparse_vector(columns, values, width) if math.isfinite(np.vdot(values, values)) else None
+
+
+def _as_steps(batches: tuple[Transitions, ...], dtype: np.dtype[Any] | None) -> Iterator[_Step]:
+    for data in batches:
+        pair: Any = (data.features, data.next_features)
+        x, next_x = (
+            as_sparse(each).astype(np.float64) if dtype is None else as_dense(each).astype(dtype) for each in pair
+        )
+        rewards, discounts, ratios = (each.tolist() for each in (data.rewards, data.discount, data.ratios))
+        for t in range(len(data)):
+            yield _Step(_row(x, t), rewards[t], _row(next_x, t), discounts[t], ratios[t], False, False)
+
+
+def _row(matrix: Matrix, t: int) -> Matrix:
+    if isinstance(matrix, np.ndarray):
+        return np.asarray(matrix[t])
+    entries = slice(matrix.indptr[t], matrix.indptr[t + 1])
+    return sparse_vector(matrix.indices[entries].astype(np.int64), matrix.data[entries], matrix.shape[1])
+
+
+def _as_transitions(steps: list[_Step]) -> Transitions:
+    x, rewards, next_x, *rest = zip(*steps, strict=True)
+    return Transitions(_stacked(x), rewards, _stacked(next_x), *rest)
+
+
+def _stacked(vectors: Sequence[Any]) -> Matrix:
+    if isinstance(vectors[0], np.ndarray):
+        return np.array(vectors)
+    values, columns = np.concatenate([x.data for x in vectors]), np.concatenate([x.indices for x in vectors])
+    starts = np.cumsum([0, *(len(x.data) for x in vectors)])
+    return sparse.csr_array((values, columns, starts), (len(vectors), vectors[0].shape[0]))
+
+
+def _target(steps: list[_Step]) -> tuple[Any, float, Any]:
+    """The first row of `_partial`, for steps of one episode: its features, reward and successor."""
+    x = steps[0].features
+    vectors, factors, reward, weight = [x], [1.0], 0.0, 1.0
+    for step in steps:
+        weight *= step.ratio
+        reward += weight * step.reward
+        onward = 0.0 if step.terminated else weight * step.discount
+        vectors += (step.features, step.next_features)
+        factors += (-weight, onward)
+        weight = onward
+    with np.errstate(over="ignore", invalid="ignore"):
+        if isinstance(x, np.ndarray):
+            return x, reward, np.dot(factors, vectors).astype(x.dtype, copy=False)
+        values = np.concatenate([each.data for each in vectors])
+        values *= np.array(factors).repeat([len(each.data) for each in vectors])
+    return x, reward, sparse_vector(np.concatenate([each.indices for each in vectors]), values, x.shape[0])
 
 
 def _whole(episodes: Transitions) -> tuple[Floats, Any]:

@@ -146,11 +146,7 @@ class SwiftTD(Learner[_Dense]):
         return self._collect(lambda state: state.read(swift.STEP_SIZE, slice(None)))
 
     def _shortcut(self, state: _Dense) -> Callable[..., int] | None:
-        def step(*row: Any) -> int:
-            with self._turns.lock:
-                return state.single_step(*row) if self._progress.shortcut is step else DECLINED
-
-        return None if isinstance(state, _Sparse) else step
+        return None if isinstance(state, _Sparse) else self._in_turn(state.single_step)
 
     def _start(self, weights: Floats, first: Transitions) -> _Dense:
         tally = np.zeros(swift.TALLIES)
