@@ -75,12 +75,14 @@ def other_calls():
         "`TD.step`, dense, with `Decay`": (td.TD(td.Decay(0.01)), dense),
         "`NStepTD.step`, dense": (td.NStepTD(0.01), dense),
         "`NStepTD.step`, sparse": (td.NStepTD(0.01), coded),
+        "`SwiftTD.step`, sparse": (td.SwiftTD(trace_decay=0.9), coded),
+        "`LSTD.step`, dense": (td.LSTD(), dense),
         "`MappedLearner.step`, Fourier": (td.MappedLearner(fourier, td.TD(0.01)), states),
     }
     jobs = {name: lambda each=each: tdlab_loop(each[0].clone(), each[1], rewards) for name, each in steps.items()}
     model = tdlab_loop(td.MappedLearner(tiles, td.TD(0.01, trace_decay=0.9)), states, rewards)
     jobs["`MappedLearner.predict`, tiles"] = lambda: [model.predict(state) for state in states]
-    return zip(jobs, np.array(best_times(*jobs.values(), repeats=5)) / STEPS * 1e6, strict=True)
+    return zip(jobs, np.array(best_times(*jobs.values(), repeats=3)) / STEPS * 1e6, strict=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The array types that pass between layers, and what is done alike to dense and sparse matrices."""
 
 import functools
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -63,6 +64,13 @@ def are_within(columns: Integers, values: Floats, width: int) -> bool:
     listed = columns.tolist()
     are_real = columns.dtype.kind == "i" and values.dtype.kind == "f" and len(listed) == len(values)
     return are_real and (not listed or (min(listed) >= 0 and max(listed) < width))
+
+
+def finite_entries(vector: object, width: int) -> tuple[Integers, Floats] | None:
+    """As `sparse_entries`, but they are read, and must be floats that a kernel can trust."""
+    entries = sparse_entries(vector, width)
+    is_sound = entries and are_within(*entries, width) and entries[1].dtype in (np.float64, np.float32)
+    return entries if entries and is_sound and math.isfinite(sum(entries[1].tolist())) else None
 
 
 def sparse_vector(columns: Integers, values: Floats, width: int) -> Sparse:

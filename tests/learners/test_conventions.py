@@ -103,6 +103,8 @@ def test_fit_transform_takes_its_ranges_afresh():
     fourier = Fourier(1)
     fourier.fit_transform(X)
     assert_array_equal(fourier.fit_transform(2 * X), Fourier(1).fit(2 * X)(2 * X))
+    with pytest.raises(AttributeError, match="set_params"):
+        fourier.order = 2
     assert fourier.get_params()["low"] is None
     assert fourier.low == (2 * X).min().tolist()
 
@@ -118,6 +120,7 @@ def test_maps_work_in_a_scikit_learn_search():
     pipeline = make_pipeline(Chain(Scale(), Polynomial()), LinearRegression())
     search = GridSearchCV(pipeline, {"chain__1__degree": [1, 2]}, cv=2, error_score="raise").fit(X, target)
     assert_allclose(search.predict(X[SWAPPED]), target, atol=1e-9)
+    assert make_pipeline(Tiles(), LinearRegression()).fit(X, target).score(X[SWAPPED], target) > 0.99
     assert clone(td.TDC(0.1).fit(transitions())).get_params() == td.TDC(0.1).get_params()
 
 

@@ -69,6 +69,13 @@ def test_held_rows_pass_between_steps_batches_and_files(make, layout, tmp_path):
     assert_allclose(learner.weights, make().fit(data).weights, rtol=0, atol=1e-10)
 
 
+def test_sparse_swift_steps_equal_a_batch(batches):
+    rows = random_rows(2, rows=120, features=40, density=0.2) | {"ratios": 1.0}
+    data, make = as_transitions(rows, sparse.csr_array), partial(td.SwiftTD, trace_decay=0.8)
+    assert_allclose(stepped(make(), data).weights, make().fit(data).weights, rtol=0, atol=1e-10)
+    assert len(batches) < 5  # The first step, and each that outgrows the table of live features.
+
+
 def test_held_rows_are_copies():
     learner, (x, next_x) = td.NStepTD(0.05, n=3), np.empty((2, 5))
     for t in range(20):

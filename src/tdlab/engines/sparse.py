@@ -78,6 +78,7 @@ class SparseEngine(Engine):
 
     def __init__(self, plan: Plan, settings: Settings, vectors: Mapping[str, Floats]) -> None:
         super().__init__(plan, settings, vectors)
+        self.columns = plan.columns
         self._table = aligned_zeros((self.feature_count, _width(plan)), np.float64)
         for name, values in vectors.items():
             if values.any():

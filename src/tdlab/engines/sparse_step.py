@@ -52,7 +52,7 @@ def value(engine: SparseEngine, columns: Integers, values: Floats) -> float:
     """The prediction for one vector's entries; NaN if they are unusable."""
     if columns.dtype not in _INDEX_DTYPES or values.dtype not in _DTYPES or not columns.ndim == values.ndim == 1:
         return math.nan
-    (table, _, _, carried, tally), (_, _, u_at, lag_at, _) = engine.arrays, engine.plan.columns
+    (table, _, _, carried, tally), (_, _, u_at, lag_at, _) = engine.arrays, engine.columns
     return _value(table, carried, tally, u_at, lag_at, columns, values)
 
 

@@ -5,7 +5,7 @@ import importlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import FrozenInstanceError, dataclass
 from typing import Any, ClassVar, Self, TypeAlias, TypeGuard
 
 import numpy as np
@@ -41,6 +41,14 @@ class FeatureMap(Parameters, ABC):
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
             _KINDS[cls.name] = cls
+
+    def __new__(cls, *settings: Any, **named: Any) -> Self:
+        # scikit-learn keeps notes of its own on a pipeline's steps. A frozen dataclass forbids them, and can't define
+        # these methods in its body.
+        if cls.__setattr__ is not _set_note:
+            for name, method in (("__setattr__", _set_note), ("__delattr__", _delete_note)):
+                setattr(cls, name, method)
+        return super().__new__(cls)
 
     def __call__(self, inputs: Any) -> Any:
         """The features of each row of a matrix, or of one row. One row of a sparse map is a one-dimensional array."""
@@ -163,6 +171,20 @@ class FeatureMap(Parameters, ABC):
         if values.shape not in ((), (inputs,)):
             raise InputError(f"{self.name} has {values.size} values of {name}, but the rows have {inputs} inputs.")
         return np.full(inputs, values)
+
+
+def _set_note(feature_map: FeatureMap, name: str, value: object) -> None:
+    vars(feature_map)[_changeable(feature_map, name)] = value
+
+
+def _delete_note(feature_map: FeatureMap, name: str) -> None:
+    vars(feature_map).pop(_changeable(feature_map, name), None)
+
+
+def _changeable(feature_map: FeatureMap, name: str) -> str:
+    if name in feature_map.__dataclass_fields__:
+        raise FrozenInstanceError(f"{name} can't be assigned to. Use set_params.")
+    return name
 
 
 def map_named(name: str) -> type[FeatureMap]:

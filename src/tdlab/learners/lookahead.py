@@ -17,11 +17,10 @@ from tdlab.arrays import (
     Floats,
     Integers,
     Matrix,
-    are_within,
     as_dense,
     as_sparse,
+    finite_entries,
     scale_rows,
-    sparse_entries,
     sparse_vector,
 )
 from tdlab.compiling import kernel
@@ -151,10 +150,8 @@ def _copied(vector: object, width: int, dtype: np.dtype[Any] | None) -> Any:
         if type(vector) is not np.ndarray or vector.shape != (width,) or vector.dtype != dtype:
             return None
         return vector.copy() if math.isfinite(np.vdot(vector, vector)) else None
-    if (entries := sparse_entries(vector, width)) is None or not are_within(*entries, width):
-        return None
-    columns, values = entries[0].astype(np.int64), entries[1].astype(np.float64)
-    return sparse_vector(columns, values, width) if math.isfinite(np.vdot(values, values)) else None
+    entries = finite_entries(vector, width)
+    return entries and sparse_vector(entries[0].astype(np.int64), entries[1].astype(np.float64), width)
 
 
 def _as_steps(batches: tuple[Transitions, ...], dtype: np.dtype[Any] | None) -> Iterator[_Step]:

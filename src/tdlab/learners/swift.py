@@ -1,5 +1,6 @@
 """SwiftTD, which learns a step size for each feature."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +10,7 @@ from scipy import sparse
 
 from tdlab import checks
 from tdlab.archive import shaped_floats
-from tdlab.arrays import Floats, Integers, as_dense, as_sparse
+from tdlab.arrays import Floats, Integers, as_dense, as_sparse, finite_entries
 from tdlab.engines import DECLINED, DIVERGED, swift
 from tdlab.engines.csr import csr_arrays
 from tdlab.errors import DivergenceError, InputError
@@ -53,10 +54,16 @@ class _Dense(State):
         interest: Any,
     ) -> int:
         are_numbers = isinstance(reward, float | int) and isinstance(discount, float | int) and 0 <= discount <= 1
-        if not (are_numbers and _is_vector(x) and _is_vector(next_x) and {terminated, truncated} <= {True, False}):
+        if not (are_numbers and {terminated, truncated} <= {True, False}):
             return DECLINED
-        row = (float(reward), 0.0 if terminated else float(discount), bool(terminated or truncated))
-        return swift.learn_one(self.table, self.tally, tuple(self.settings), x, next_x, *row)
+        return self._take_one(
+            x, next_x, float(reward), 0.0 if terminated else float(discount), bool(terminated or truncated)
+        )
+
+    def _take_one(self, x: Any, next_x: Any, reward: float, discount: float, ended: bool) -> int:
+        if not (_is_vector(x) and _is_vector(next_x)):
+            return DECLINED
+        return swift.learn_one(self.table, self.tally, tuple(self.settings), x, next_x, reward, discount, ended)
 
     def read(self, name: int, features: Integers | slice) -> Floats:
         return np.array(self.table[name, features])
@@ -81,6 +88,14 @@ class _Sparse(_Dense):
 
     def arrays(self) -> dict[str, Any]:
         return super().arrays() | {"owners": self.owners, "resting": self.resting[:, : swift.COLUMN]}
+
+    def _take_one(self, x: Any, next_x: Any, reward: float, discount: float, ended: bool) -> int:
+        """If the table is full the kernel takes no row, which declines the step."""
+        if not (math.isfinite(reward) and all(finite_entries(each, len(self.resting)) for each in (x, next_x))):
+            return DECLINED
+        state = (self.table, self.owners, self.resting, self.tally, self.settings)
+        scalars = (np.array([reward]), np.array([discount]), np.array([ended]))
+        return swift.learn_sparse(*state, csr_arrays(x), csr_arrays(next_x), scalars)
 
     def _take(self, data: Transitions) -> int:
         pair = (csr_arrays(as_sparse(matrix)) for matrix in (data.features, data.next_features))
@@ -146,7 +161,7 @@ class SwiftTD(Learner[_Dense]):
         return self._collect(lambda state: state.read(swift.STEP_SIZE, slice(None)))
 
     def _shortcut(self, state: _Dense) -> Callable[..., int] | None:
-        return None if isinstance(state, _Sparse) else self._in_turn(state.single_step)
+        return self._in_turn(state.single_step)
 
     def _start(self, weights: Floats, first: Transitions) -> _Dense:
         tally = np.zeros(swift.TALLIES)
