@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import Module, ParameterList
 
-from tdlab import checks
+from tdlab import checks, frames
 from tdlab.archive import open_archive, within, write_archive
 from tdlab.arrays import Floats, Integers, Matrix, as_dense
 from tdlab.errors import GROWTH_LIMIT, DivergenceError, InputError
@@ -41,6 +41,7 @@ class _Progress:
     generator: np.random.Generator
     updates: int = 0
     scale: float = 0.0
+    columns: frames.Names = None
 
 
 @dataclass(eq=False)
@@ -111,6 +112,7 @@ class NetworkLearner(ABC):
         """The value of each row of a matrix, or of one feature vector, with the module in evaluation mode."""
         self._require_sound()
         features = features.numpy(force=True) if isinstance(features, Tensor) else features
+        features = frames.in_order("features", features, self._progress.columns)
         single = np.ndim(features) == 1
         matrix = checks.feature_matrix("features", as_row("features", features) if single else features)
         values = self._finite_values("features", matrix)
@@ -131,6 +133,7 @@ class NetworkLearner(ABC):
         counts = {
             "updates": progress.updates,
             "scale": progress.scale,
+            "columns": progress.columns,
             "random": progress.generator.bit_generator.state,
         }
         write_archive(path, {"kind": _KIND, "layout": self._layout(), **counts}, arrays)
@@ -153,6 +156,7 @@ class NetworkLearner(ABC):
                     storage.restore_optimizer(optimizer, within(arrays, f"optimizer{at}"))
                 progress.updates = checks.count("updates", description["updates"], 0)
                 progress.scale = checks.number("scale", description["scale"], 0)
+                progress.columns = frames.stored_names(description.get("columns"))
                 progress.generator.bit_generator.state = description["random"]
         if mismatch:
             raise InputError(
@@ -184,6 +188,7 @@ class NetworkLearner(ABC):
     def _take(self, data: Transitions, passes: int, progress: _Progress) -> Self:
         require_transitions(data)
         checks.count("passes", passes)
+        data = data.in_order(progress.columns)
         values = [self._finite_values(name, getattr(data, name)) for name in ("features", "next_features")]
         with self._undone_on_failure(progress), torch.enable_grad():
             sizes = [data.rewards] if progress.scale else [data.rewards, *values]
@@ -199,6 +204,7 @@ class NetworkLearner(ABC):
                 all(w.isfinite().all() for w in weights) and float(abs(self._values(data.features)).max()) <= limit
             ):
                 raise self._divergence(progress)
+        progress.columns = progress.columns or data.columns
         self._progress, self._failure = progress, None
         return self
 
