@@ -1,7 +1,13 @@
+from . import control as control
 from . import features as features
 from . import tasks as tasks
 from .checking import RuleMismatchError as RuleMismatchError
 from .checking import check_rule as check_rule
+from .control import DifferentialSarsa as DifferentialSarsa
+from .control import ExpectedSarsa as ExpectedSarsa
+from .control import GreedyGQ as GreedyGQ
+from .control import QLearning as QLearning
+from .control import Sarsa as Sarsa
 from .errors import DivergenceError as DivergenceError
 from .errors import InputError as InputError
 from .evaluation import Evaluation as Evaluation
