@@ -47,5 +47,6 @@ nav:
   - Home: index.md
   - Jobs: [evaluate.md, improve.md, fit.md, lifetime-value.md, stream.md, logs.md, tables.md]
   - Methods: [methods.md, mathematics.md, learners.md, features.md, networks.md, stream-method.md]
+  - Control: control.md
   - Research: [tasks.md, sweeps.md, reproduce.md, own-rule.md]
   - Reference: [commands.md, api.md, accuracy.md, benchmarks.md, architecture.md]

@@ -16,6 +16,7 @@ from tdlab.cli.output import say, say_what_the_library_logs
 from tdlab.cli.reproduce import reproduce
 from tdlab.cli.stream import stream
 from tdlab.cli.sweep import sweep
+from tdlab.cli.train import train
 from tdlab.errors import NO_ROOM, DivergenceError, InputError
 from tdlab.guards import repeating_lost_interrupts, stopping_like_ctrl_c
 from tdlab.scratch import remove_abandoned
@@ -33,6 +34,7 @@ app.command(improve)
 app.command(fit)
 app.command(predict)
 app.command(stream)
+app.command(train)
 app.command(analyze)
 app.command(reproduce)
 app.command(sweep)
