@@ -15,13 +15,12 @@ import numpy as np
 
 from tdlab.arrays import Flags, Floats, Integers
 from tdlab.compiling import inlined, read_only, variant
-from tdlab.engines import sparse
 from tdlab.engines.plan import Plan, Row, ScalarState, Settings, read_tally, write_fields
+from tdlab.engines.sparse import SparseEngine, row_loop, split_scalars
 
 DIVERGED = -1
 _REWARD, _DISCOUNT, _RATIO, _STEP_SIZE = map(Row._fields.index, ("reward", "discount", "ratio", "step_size"))
 _INCOMING_DISCOUNT = ScalarState._fields.index("incoming_discount")
-_CSR_DTYPES = tuple(map(np.dtype, (np.uint32, np.uint32, np.float64)))
 
 
 class Backup(IntEnum):
@@ -41,7 +40,7 @@ class Workspace(NamedTuple):
     table: Floats
     live: Integers
     live_count: Integers
-    carried: tuple[Floats, Floats, Floats]
+    carried: Floats
     tally: Floats
     trace_column: int
     reward_feature: float
@@ -55,7 +54,7 @@ class Workspace(NamedTuple):
     chances: Floats
 
 
-class ControlEngine(sparse.SparseEngine):
+class ControlEngine(SparseEngine):
     """Learns `actions` values for each state. It trusts its caller for indices, dtypes and the order of calls.
 
     A `reward_feature` above 0 is one more feature, the last, which x has and x' lacks. Its part of w·x is then R̄.
@@ -68,7 +67,7 @@ class ControlEngine(sparse.SparseEngine):
         size = self.feature_count
         x, next_x = ((np.zeros(2, np.uint32), np.empty(size, np.uint32), np.empty(size)) for _ in range(2))
         row = np.array(Row(0.0, 0.0, 1.0, False, False, math.nan, 1.0, 0.0, 0.0))
-        own = (self._table, self._live, self._live_count, (self._pending, self._scales, self._products), self.tally)
+        own = (*self.arrays[:4], self.tally)  # Not a view of it, which a copy would detach.
         transition = (np.array(settings), row, np.zeros(2, bool), x, next_x)
         self.workspace = Workspace(*own, plan.columns[2], reward_feature, *transition, *np.zeros((3, actions)))
         self._bind()
@@ -92,7 +91,7 @@ class ControlEngine(sparse.SparseEngine):
 @inlined
 def choose(space: Workspace, columns: Any, values: Any, exploration: float, uniform: float) -> int:
     """Draw an ε-greedy action in the state with these features. Equal best actions share the greedy choice."""
-    table, pending, actions = space.table, space.carried[0][0], len(space.chances)
+    table, pending, actions = space.table, space.carried[0], len(space.chances)
     best, ties = -math.inf, 0
     for action in range(actions):
         value = 0.0
@@ -129,14 +128,14 @@ def clear(row: Any) -> None:
 
 def transition_learner(plan: Plan) -> Callable[[Workspace, float, float, bool, bool], bool]:
     """A function that gives the engine the step from `x` to `next_x`, and empties both. It is False on divergence."""
-    learn_rows = sparse._kernel(plan, _CSR_DTYPES, _CSR_DTYPES)
+    learn_rows = inlined(row_loop(plan))
 
     @inlined
     def learn(space: Workspace, reward: float, discount: float, terminated: bool, truncated: bool) -> bool:
         row, ends, fixed = space.row, space.ends, space.settings
         row[_REWARD], row[_DISCOUNT], ends[0], ends[1] = reward, discount, terminated, truncated
         rows = (row[0:1], row[1:2], row[2:3], ends[0:1], ends[1:2], row[5:6], row[6:7], row[7:8], row[8:9])
-        saved, settings = (*space.carried, space.tally[0]), Settings(fixed[0], fixed[1], fixed[2], fixed[3])
+        saved, settings = split_scalars(space.carried, space.tally[0]), Settings(fixed[0], fixed[1], fixed[2], fixed[3])
         is_sound = learn_rows(space.table, space.live, space.live_count, saved, settings, rows, space.x, space.next_x)
         clear(space.x)
         clear(space.next_x)
