@@ -80,7 +80,7 @@ class GTD2(GradientLearner):
 
 
 class ProximalGTD2(GTD2):
-    """GTD2(λ) by extragradient steps, which bears larger step sizes (Liu et al. 2015)."""
+    """GTD2(λ) by extragradient steps, which bears a larger α while β is small (Liu et al. 2015)."""
 
     name = "proximal-gtd2"
     rule = gradient.PROXIMAL_GTD2
