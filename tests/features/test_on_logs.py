@@ -94,3 +94,10 @@ def test_the_commands(frame, tmp_path, monkeypatch, capfd):
         assert "mapped" in report["diagnostics"]["settings"]["features"]
         assert report["interval"][0] < 100 + 2 * np.mean(good * np.sin(6 * frame.x)) < report["interval"][1]
     assert "tdlab stream" in run(f"fit {common} traces", status=2).err
+
+
+def test_a_map_of_named_columns_is_not_applied_to_others(frame):
+    tiles = td.features.Tiles(tiles=2, tilings=2).fit(frame[["late", "x"]])
+    with pytest.raises(td.InputError, match="fitted to the columns 'late', 'x'"):
+        td.fit(frame, features="x,late", discount=1, feature_map=tiles)
+    assert td.fit(frame, features="late,x", discount=1, feature_map=tiles).model.feature_map.name == "tiles"

@@ -11,6 +11,7 @@ from tdlab.arrays import Integers, Sparse
 from tdlab.errors import InputError
 from tdlab.features import FeatureMap
 from tdlab.logs import Log
+from tdlab.tables.table import listing
 
 _MOST_DENSE = 1024
 
@@ -23,9 +24,13 @@ def fitted_map(given: FeatureMap | str | None, log: Log) -> FeatureMap | None:
         raise InputError(f"feature_map must be a map from tdlab.features, or text such as 'tiles', not {given!r}.")
     if not len(numeric := numeric_columns(log)):
         raise InputError(f"A feature map takes numeric columns. Name those of {log.name} with --features.")
-    feature_map = (
-        features.parse(given, [log.feature_columns[at] for at in numeric]) if isinstance(given, str) else given
-    )
+    names = [log.feature_columns[at] for at in numeric]
+    feature_map = features.parse(given, names) if isinstance(given, str) else given
+    if feature_map.columns and list(map(str.casefold, feature_map.columns)) != list(map(str.casefold, names)):
+        raise InputError(
+            f"The map was fitted to the columns {listing(feature_map.columns)}, but the log's numeric features are "
+            f"{listing(names)}. Name the map's as features, in its order."
+        )
 
     def batches() -> Any:
         for steps in log.batches():
