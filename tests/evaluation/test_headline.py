@@ -13,7 +13,7 @@ from tdlab.evaluation.views import TIMED, views_of
 from tdlab.fitting.discounting import Discount
 from tdlab.fitting.encoder import column_encoder
 from tdlab.fitting.folds import Folds, without
-from tdlab.logs import Log
+from tdlab.logs.spools import Spool
 
 ALWAYS = pd.DataFrame({"action": [1]})
 
@@ -168,9 +168,9 @@ def test_a_ranking_has_intervals_that_hold_at_once():
 
 def test_a_long_log_is_summed_whole_in_a_few_passes(monkeypatch):
     log = td.read_log(trial(0, 1.0, people=1000), state="level")
-    whole, passes, partitions = td.evaluate(log, ALWAYS, discount=0.9), [], Log.partitions
+    whole, passes, batches = td.evaluate(log, ALWAYS, discount=0.9), [], Spool.__iter__
     monkeypatch.setattr("tdlab.fitting.folds._SAMPLE_ROWS", 4000)
-    monkeypatch.setattr(Log, "partitions", lambda log: passes.append(1) or partitions(log))
+    monkeypatch.setattr(Spool, "__iter__", lambda spool: passes.append(1) or batches(spool))
     sampled = td.evaluate(log, ALWAYS, discount=0.9)
     assert len(passes) == 4
     assert sampled.logged_value == pytest.approx(whole.logged_value)

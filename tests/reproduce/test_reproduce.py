@@ -61,7 +61,7 @@ def test_the_command(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["figure-1.1"], "collision, figure-11.2"),
+        (["figure-1.1"], "collision, figure-10.2"),
         (["collision", "--out", "study.csv"], ".png"),
         (["collision", "--out", "absent/study.png"], "folder"),
         (["collision", "--runs", "1"], "2 or more"),
