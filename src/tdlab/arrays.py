@@ -1,8 +1,10 @@
 """The array types that pass between layers, and what is done alike to dense and sparse matrices."""
 
+import copy
 import functools
 import math
-from typing import Any, TypeAlias
+from collections.abc import Iterable
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,6 +15,8 @@ Integers: TypeAlias = NDArray[np.integer[Any]]
 Flags: TypeAlias = NDArray[np.bool_]
 Sparse: TypeAlias = "csr_array[Any, tuple[int, int]]"
 Matrix: TypeAlias = "Floats | Sparse"
+_Sums = TypeVar("_Sums")
+_MOST_DENSE_ENTRIES = 2_000_000  # 16 MB, for each of some dozens of sums.
 
 
 def sums_by(codes: Integers, values: ArrayLike, count: int) -> Floats:
@@ -20,13 +24,39 @@ def sums_by(codes: Integers, values: ArrayLike, count: int) -> Floats:
     return np.asarray(np.bincount(codes, np.asarray(values, float), count), float)
 
 
-def added(first: Any, second: Any) -> Any:
-    """`+`, taken inside tuples and dictionaries. Lists are joined."""
-    if isinstance(first, tuple):
-        return tuple(map(added, first, second))
-    if isinstance(first, dict):
-        return first | {key: added(first[key], more) if key in first else more for key, more in second.items()}
-    return first + second
+def summed(terms: Iterable[_Sums]) -> _Sums:
+    """The sum of at least one term, taken inside tuples and dictionaries. Lists are joined. No term is changed."""
+    return cast(_Sums, functools.reduce(_added, terms, None))
+
+
+def _added(total: Any, term: Any) -> Any:
+    """The total shares nothing with the terms, so that large sums can grow in place."""
+    if isinstance(term, tuple):
+        return tuple(map(_added, total or [None] * len(term), term))
+    if isinstance(term, dict):
+        total = total or {}
+        return total | {key: _added(total.get(key), more) for key, more in term.items()}
+    if total is None:
+        return list(term) if isinstance(term, list) else copy.deepcopy(term)
+    if isinstance(total, np.ndarray):  # The sum may need a wider dtype.
+        return total + term
+    total += term
+    return total
+
+
+def add_into(total: Matrix, more: Matrix) -> Matrix:
+    """It may overwrite the total. A small sparse one that outgrows its terms turns dense, so that they alone cost."""
+    if not isinstance(total, np.ndarray):
+        is_outgrown = total.nnz > 4 * more.size and math.prod(total.shape) <= _MOST_DENSE_ENTRIES
+        if is_outgrown or isinstance(more, np.ndarray):
+            return add_into(total.toarray(), more)
+        total.sort_indices()  # SciPy adds sorted rows three times as fast.
+        return total + more.sorted_indices()
+    if isinstance(more, np.ndarray):
+        return np.add(total, more, out=total)
+    entries = more.tocoo(copy=False)
+    np.add.at(total.reshape(-1, copy=False), np.ravel_multi_index(entries.coords, total.shape), entries.data)
+    return total
 
 
 def as_dense(matrix: Matrix) -> Floats:

@@ -1,20 +1,24 @@
 """Work on several items at once, with the results in order and only a few in memory."""
 
+import contextlib
 import contextvars
 import itertools
 import os
 import pickle
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from tdlab.errors import InputError, optional
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+_LIMITING = threading.Lock()
 _MOST_THREADS = 16  # Each holds a partition, and what is made from it.
 
 
@@ -65,8 +69,18 @@ def mapped(function: Callable[[_Item], _Result], items: Iterable[_Item], executo
     elif len(head := list(itertools.islice(items, 2))) < 2 or threads < 2:
         yield from map(function, itertools.chain(head, items))
     else:
-        with ThreadPoolExecutor(threads) as pool:
+        with _serial_blas(), ThreadPoolExecutor(threads) as pool:
             yield from mapped(function, itertools.chain(head, items), pool)
+
+
+@contextlib.contextmanager
+def _serial_blas() -> Iterator[None]:
+    """Its threads would take turns with ours, and spin while they wait. Of two callers, only the first acts."""
+    with contextlib.ExitStack() as stack:
+        if _LIMITING.acquire(blocking=False):
+            stack.callback(_LIMITING.release)
+            stack.enter_context(threadpool_limits(1, "blas"))
+        yield
 
 
 def in_order(futures: Iterator[Any], ahead: int) -> Iterator[Any]:

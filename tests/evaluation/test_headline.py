@@ -11,7 +11,7 @@ from tdlab.evaluation.gain import LOGGED, PRODUCTS, TRACE_DECAYS, Gain
 from tdlab.evaluation.statistic import Statistic, simultaneous_level
 from tdlab.evaluation.views import TIMED, views_of
 from tdlab.fitting.discounting import Discount
-from tdlab.fitting.encoder import column_encoder
+from tdlab.fitting.encoder import column_encoder, history
 from tdlab.fitting.folds import Folds, without
 from tdlab.logs.spools import Spool
 
@@ -232,3 +232,15 @@ def test_a_roll_out_during_a_trend_is_not_taken_for_an_effect_without_propensiti
         frame["action"] = 1 * (np.random.default_rng(seed).random(len(frame)) < 0.1 + 0.07 * frame.t)
         gains.append(td.evaluate(frame.assign(reward=frame.reward - frame.t), ALWAYS, discount=1).difference)
     assert abs(np.mean(gains)) < stats.t.ppf(0.9995, 11) * stats.sem(gains)
+
+
+def test_sums_with_earlier_rewards_give_those_without():
+    folds = Folds(log := td.read_log(trial(0), state="level"), Discount(log, 0.9), for_intervals=True)
+    plain, view, part = column_encoder(folds), views_of(folds)[TIMED], folds.sample[0]
+    narrow, wide = Gain(folds, view, plain), Gain(folds, view, plain.plus(history(folds)))
+    ratios = part.steps.action / part.steps.propensity
+    found, right = wide.narrowed(wide.sums(part, ratios), narrow.encoder), narrow.sums(part, ratios)
+    assert wide.encoder.width == narrow.encoder.width + 2
+    assert_allclose(found[2], right[2])
+    for name in "abc":
+        assert_allclose([getattr(each, name) for each in found[:2]], [getattr(each, name) for each in right[:2]])

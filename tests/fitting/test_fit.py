@@ -133,7 +133,7 @@ def test_lstd_and_its_adjoint_on_dense_and_sparse_features_together(labels):
 
     rng, n = np.random.default_rng(0), 6000
     x = Design(rng.normal(size=(n + 1, 3)), one_hot(rng.integers(labels, size=n + 1), labels))
-    now, differences, rewards = x[:n], x[:n] - x[1:].scaled(np.full(n, 0.9)), rng.normal(size=n)
+    now, differences, rewards = x.head(n), x.head(n) - x[np.arange(n) + 1].scaled(np.full(n, 0.9)), rng.normal(size=n)
     factors = System(Moments(now.cross(differences), now.total(rewards), now.cross(now), n)).factors(
         np.ones(labels + 3)
     )

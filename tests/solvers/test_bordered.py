@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from tdlab.arrays import as_dense, summed
 from tdlab.fitting.blocks import one_hot
 from tdlab.solvers.design import Design
 from tdlab.solvers.fixed_point import System
@@ -49,3 +50,20 @@ def test_a_ridge_settles_nearly_collinear_features_however_long_the_log():
     gram, target = copies * features.T @ features, copies * features.T @ (3 * x + noise)
     weights = System(Moments(gram, target, gram, 1000 * copies)).fixed_point(0.1)
     assert weights.sum() == pytest.approx(x @ (3 * x + noise) / (x @ x), rel=1e-3)
+
+
+@pytest.mark.parametrize("labels", [40, 700, 1500])
+def test_a_sum_of_many_parts_is_that_of_all_their_rows_and_changes_none(labels):
+    pairs = [(rows(seed, labels, 300), rows(seed + 50, labels, 300)) for seed in range(12)]
+    terms = [
+        {"sums": (Moments(x.cross(y), x.total(np.ones(300)), x.cross(x, symmetric=True), 300), [at])}
+        for at, (x, y) in enumerate(pairs)
+    ]
+    x, y = (np.vstack([written(design) for design in side]) for side in zip(*pairs, strict=True))
+    for _ in range(2):
+        total, order = summed(terms)["sums"]
+        assert (order, total.rows) == (list(range(12)), 3600)
+        for found, kept in (total, x[0] < np.inf), (total.omitting(slice(1, 3)), ~np.isin(range(labels + 3), [1, 2])):
+            assert_allclose(as_dense(found.a), x[:, kept].T @ y[:, kept], atol=1e-9)
+            assert_allclose(as_dense(found.c), x[:, kept].T @ x[:, kept], atol=1e-9)
+            assert_allclose(found.b, x[:, kept].sum(axis=0))

@@ -1,20 +1,18 @@
 """The pipeline from a log and a policy to estimates: features, two passes, and the choice of settings."""
 
-import functools
 import itertools
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tdlab.arrays import Floats, Integers, as_dense
+from tdlab.arrays import Floats, Integers, as_dense, summed
 from tdlab.evaluation.advantages import ActionEncoder, Advantages
 from tdlab.evaluation.bounds import Exposure, exposure_sums
 from tdlab.evaluation.classical import Classical, Masses
 from tdlab.evaluation.dials import Ladder, Setting
-from tdlab.evaluation.gain import Gain
+from tdlab.evaluation.gain import Gain, Sums
 from tdlab.evaluation.propensities import Propensities
 from tdlab.evaluation.result import Estimate
 from tdlab.evaluation.statistic import Statistic, by_cluster, midway, width
@@ -28,6 +26,7 @@ from tdlab.fitting.folds import STEP, Folds, Part, whole, without
 from tdlab.fitting.target import Target
 from tdlab.fitting.trees import QUICK, Booster, Trees
 from tdlab.logs import Log, Policy
+from tdlab.parallel import mapped
 
 _REACH = 4.0
 """A number counts as at most so many standard deviations from its mean, so that no outlier takes a huge weight."""
@@ -108,7 +107,7 @@ class Evaluator:
         classical = Classical(folds, target, encoder, actions)
         progress(0.3)
 
-        self._solve(list(gains.values()), classical, ratios)
+        self._solve(gains, classical, ratios)
         advantages = Advantages(folds, target, actions, gains[None, self._fullest].td_errors)
         progress(0.7)
 
@@ -174,19 +173,31 @@ class Evaluator:
             weights=lambda part, time: gains[None, time].nuisances(part).weights * ratios(part),
         )
 
-    def _solve(self, gains: list[Gain], classical: Classical, ratios: Ratios) -> None:
-        """In one pass, if there is room to hold every fold's sums; or else in a pass for each system."""
-        folds = self.folds
-        if sum(gain.encoder.width * gain.encoder.dense_width for gain in gains) <= _MOST_HELD:
-            sums = folds.reduce(lambda part: (classical.sums(part), tuple(g.sums(part, ratios(part)) for g in gains)))
+    def _solve(self, gains: dict[tuple[Block | None, str], Gain], classical: Classical, ratios: Ratios) -> None:
+        """In one pass, if there is room to hold every fold's sums; or else in a pass for each fold and view."""
+        folds, fullest = self.folds, {time: gains[self._histories[-1], time] for time in self.views}
+
+        def solve(time: str, fold: int, sums: Sums) -> None:
+            for gain in (gains[each, time] for each in self._histories):
+                gain.solve(fold, *fullest[time].narrowed(sums, gain.encoder))
+
+        def solve_from(sums: dict[int, Sums], time: str) -> None:
+            list(mapped(lambda fold: solve(time, fold, without(sums, fold)), sums))
+
+        if sum(gain.encoder.width * gain.encoder.dense_width for gain in fullest.values()) <= _MOST_HELD:
+            sums = folds.reduce(
+                lambda part: (
+                    classical.sums(part),
+                    {time: own.sums(part, ratios(part)) for time, own in fullest.items()},
+                )
+            )
             classical.solve(whole({fold: own[0] for fold, own in sums.items()}))
-            for fold, (at, gain) in itertools.product(sums, enumerate(gains)):
-                gain.solve(fold, *without({other: own[1][at] for other, own in sums.items()}, fold))
+            for time in fullest:
+                solve_from({fold: own[1][time] for fold, own in sums.items()}, time)
             return
         classical.solve(folds.total(classical.sums))
-        for gain, fold in itertools.product(gains, range(folds.count)):
-            terms = (gain.sums(part, ratios(part)) for part in folds.parts(but=fold))
-            gain.solve(fold, *functools.reduce(lambda total, more: tuple(map(operator.iadd, total, more)), terms))
+        for time, fold in itertools.product(fullest, range(folds.count)):
+            solve(time, fold, summed(fullest[time].sums(part, ratios(part)) for part in folds.parts(but=fold)))
 
     def _with_trees(self, encoder: Encoder, ratios: Ratios) -> Encoder:
         """With one more feature: what these miss of a policy's values. Labels alone miss nothing of the state."""

@@ -8,7 +8,7 @@ It is the performance difference lemma, made doubly robust as in double reinforc
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,6 +27,8 @@ LOGGED, PRODUCTS = "logged", "products"
 # These were chosen on the tuning worlds of benchmarks/calibration.py. Ridges are in rows: on labels, and on the rest.
 _RIDGES, _OFF_POLICY_RIDGES, _DAMPING = (0.2, 0.1), (4.0, 1.0), 0.5
 _LEAST_VARIANCE = 0.01
+
+Sums: TypeAlias = tuple[Moments, Moments, Floats, float]
 
 
 class Nuisances(NamedTuple):
@@ -50,12 +52,20 @@ class Gain:
         self._folds, self.view, self.encoder = folds, view, view.encoder(encoder)
         self._weights: dict[int, Floats] = {}
 
-    def sums(self, part: Part, ratios: Floats) -> tuple[Moments, Moments, Floats, float]:
+    def sums(self, part: Part, ratios: Floats) -> Sums:
         """LSTD's under the logging policy and under the target; the first states' features; and the squared ratios."""
         now, differences = split(part, self.encoder.encode(part), self.view.continuation(part))
         weights = self.view.row_weights(part)
         logged, target = (one_step_moments(now, differences, part.steps.reward, weights * each) for each in (1, ratios))
         return logged, target, now.total(self._folds.starts(part)), float(ratios @ ratios)
+
+    def narrowed(self, sums: Sums, encoder: Encoder) -> Sums:
+        """As that encoder would give them, which lacks at most one of this one's dense blocks."""
+        logged, target, starts, squares = sums
+        if not (spare := [block for block in self.encoder.blocks if block not in encoder.blocks]):
+            return sums
+        columns = self.encoder.columns(*spare)
+        return logged.omitting(columns), target.omitting(columns), np.delete(starts, columns), squares
 
     def solve(self, fold: int, logged: Moments, target: Moments, starts: Floats, squares: float) -> None:
         """From the other folds' sums: each policy's LSTD, and its adjoint."""
@@ -69,7 +79,7 @@ class Gain:
     @functools.cached_property
     def _starts(self) -> Floats:
         """The features of a few long episodes' first states, which are taken as given."""
-        return self._folds.total(lambda part: self.encoder.encode(part)[: len(part)].total(1.0 * part.steps.first))
+        return self._folds.total(lambda part: self.encoder.encode(part).head(len(part)).total(1.0 * part.steps.first))
 
     def _departure(
         self, logged: Any, target: Any, values: Floats, weights: Floats, noise: float
@@ -100,7 +110,8 @@ class Gain:
 
     def _nuisances(self, part: Part) -> Nuisances:
         values, gains, *weights = (self.encoder.encode(part) @ self._weights[part.fold]).T
-        return Nuisances(values, gains, *(self.view.row_weights(part) * each[: len(part)] for each in weights))
+        row_weights = self.view.row_weights(part)
+        return Nuisances(values, gains, *(row_weights * each[: len(part)] for each in weights))
 
     def td_errors(self, part: Part) -> Floats:
         """Under the target policy, in a column for each fold's values."""
@@ -117,11 +128,11 @@ class Gain:
         onward = ratios * (continuation * found.gains[part.successor] - gains) + control
         logged = by_cluster(folds, part, found.logged_weights * errors, found.logged_values[: len(part)])
         scores: dict[Any, Floats] = {LOGGED: logged}
+        shared = by_cluster(folds, part, found.weights * onward, gains)
+        excess, shift = found.weights * (ratios - 1), found.weights - found.logged_weights
         for decay in TRACE_DECAYS if folds.survey.longest > 1 else TRACE_DECAYS[:1]:
-            credit = found.weights * (ratios - 1) + (1 - decay) * (found.weights - found.logged_weights)
-            scores[decay] = by_cluster(
-                folds, part, found.weights * onward + credit * part.ahead(errors, decay * continuation), gains
-            )
+            advantages = part.ahead(errors, decay * continuation)
+            scores[decay] = shared + folds.by_cluster(part, (excess + (1 - decay) * shift) * advantages)
         # The same with w replaced by the product of the episode's ratios so far, which assumes nothing of the state.
         weights, discounts = (part.behind(1.0 * part.steps.first, continuation * each) for each in (ratios, 1))
         scores[PRODUCTS] = by_cluster(folds, part, weights * onward + (weights * ratios - discounts) * errors, gains)

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from tdlab.arrays import Floats, sums_by
+from tdlab.arrays import Floats
 from tdlab.fitting.folds import Folds, Part
 from tdlab.fitting.survey import Interval
 
@@ -48,8 +48,8 @@ def by_cluster(folds: Folds, part: Part, terms: Floats, starts: Floats | float =
     """The sums of each step's term and, in the steps that count as first, of `starts`."""
     starts = starts * folds.starts(part)
     if folds.starts_are_given:
-        return sums_by(part.cluster, terms, folds.clusters) + float(np.sum(starts)) / folds.clusters
-    return sums_by(part.cluster, terms + starts, folds.clusters)
+        return folds.by_cluster(part, terms) + float(np.sum(starts)) / folds.clusters
+    return folds.by_cluster(part, terms + starts)
 
 
 def ratio(sums: Floats, per: Floats) -> Statistic:

@@ -70,7 +70,7 @@ class View:
         return states.plus(*self.clock)
 
     def row_weights(self, part: Part) -> Floats:
-        return self.weights[np.minimum(part.steps.index, len(self.weights) - 1)] * (part.steps.index < self.horizon)
+        return self.weights.take(part.steps.index, mode="clip") * (part.steps.index < self.horizon)
 
     def continuation(self, part: Part) -> Floats:
         return part.continuation * (part.steps.index + 1 < self.horizon)

@@ -134,7 +134,9 @@ class Clock(Block):
     stops: Floats
 
     def __call__(self, inputs: Floats) -> Floats:
-        return np.asarray(np.clip((inputs[:, STEP, None] - self.starts) / (self.stops - self.starts), 0, 1))
+        return np.asarray(
+            np.clip((inputs[:, STEP] - self.starts[:, None]) / (self.stops - self.starts)[:, None], 0, 1).T
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,7 +32,7 @@ def emphasis(part: Part, ratios: Ratios) -> Floats:
 
 def split(part: Part, features: Design, continuation: Floats | None = None) -> tuple[Design, Design]:
     """From the features of a part's states, each step's x and its x - γ'x'."""
-    now = features[: len(part)]
+    now = features.head(len(part))
     return now, now - features[part.successor].scaled(part.continuation if continuation is None else continuation)
 
 

@@ -56,6 +56,10 @@ class Encoder:
     def dense_width(self) -> int:
         return self.width - sum(len(block.penalty) for block in self.blocks if block.is_sparse)
 
+    def columns(self, block: Block) -> slice:
+        start = self.intercept + sum(len(each.penalty) for each in self.blocks[: self.blocks.index(block)])
+        return slice(start, start + len(block.penalty))
+
     @property
     def has_labels(self) -> bool:
         return any(isinstance(block, Indicators) for block in self.blocks)

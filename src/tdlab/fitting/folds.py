@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tdlab.arrays import Flags, Floats, Integers, added
+from tdlab.arrays import Flags, Floats, Integers, summed, sums_by
 from tdlab.fitting.discounting import Discount
 from tdlab.fitting.survey import Surprises, Survey, absorbing_labels, evenly
 from tdlab.logs import Log, Steps
@@ -56,6 +56,11 @@ class Part:
         if compute not in self.memos:
             self.memos[compute] = compute(self)
         return self.memos[compute]  # type: ignore[no-any-return]
+
+    @functools.cached_property
+    def runs(self) -> Integers:
+        """Where each run of one cluster's steps starts."""
+        return np.flatnonzero(np.diff(self.cluster, prepend=-1))
 
     def td_errors(self, values: Floats, continuation: Floats | None = None) -> Floats:
         """From the values of `states`."""
@@ -126,7 +131,7 @@ class Folds:
         if self._share >= 1:
             return self.reduce_sample(function)
         if self._has_many_labels:
-            return functools.reduce(added, ({part.fold: function(part)} for part in self.parts()))
+            return summed({part.fold: function(part)} for part in self.parts())
         return self.log.reduce(lambda steps: {part.fold: function(part) for part in self._parts(steps)})
 
     def reduce_sample(self, function: Callable[[Part], _Sums]) -> dict[int, _Sums]:
@@ -139,7 +144,7 @@ class Folds:
 
     def total(self, function: Callable[[Part], _Sums]) -> _Sums:
         if self._share >= 1 or self._has_many_labels:
-            return functools.reduce(added, map(function, self.parts()))
+            return summed(map(function, self.parts()))
         sums = self.log.reduce(
             lambda steps: {0: whole(own)} if (own := {part.fold: function(part) for part in self._parts(steps)}) else {}
         )
@@ -154,8 +159,14 @@ class Folds:
         """A worker needs no sample."""
         return vars(self) | {"sample": []}
 
+    def by_cluster(self, part: Part, terms: Floats) -> Floats:
+        return sums_by(part.cluster[part.runs], np.add.reduceat(terms, part.runs), self.clusters)
+
     def starts(self, part: Part) -> Floats:
         """How much the value of each step's state counts toward the answer."""
+        return part.memo(self._starts)
+
+    def _starts(self, part: Part) -> Floats:
         return np.full(len(part), self.discounts.scale) if self.discounts.average else 1.0 * part.steps.first
 
     @property
@@ -195,42 +206,53 @@ class Folds:
         cluster = self._dealt[unit]
         follows = ~(steps.terminated | steps.truncated) & np.append(np.diff(steps.index) == 1, False)
         follows &= steps.episode == np.roll(steps.episode, -1)
-        now, then = self._inputs(steps, follows)
+        histories = self._histories(steps, follows)
         follows &= cluster == np.roll(cluster, -1)
+        folds = cluster % self.count
         for fold in range(self.count):
-            if len(rows := np.flatnonzero(cluster % self.count == fold)):
-                own, place = steps[rows], np.arange(len(rows))
-                apart = ~(follows[rows] | own.terminated)
-                successor = np.where(apart, len(rows) + np.cumsum(apart) - 1, place + follows[rows])
-                states, continuation = np.vstack([now[rows], then[rows[apart]]]), self.discounts(own) * ~own.terminated
-                yield Part(own, fold, cluster[rows], states, successor, follows[rows], continuation)
+            if len(rows := np.flatnonzero(folds == fold)):
+                own, carries_on = steps[rows], follows[rows]
+                apart = np.flatnonzero(~(carries_on | own.terminated))
+                successor = np.arange(len(rows)) + carries_on
+                successor[apart] = len(rows) + np.arange(len(apart))
+                states = self._inputs(own, apart, *(each.take(rows, axis=0) for each in histories))
+                yield Part(
+                    own, fold, cluster[rows], states, successor, carries_on, self.discounts(own) * ~own.terminated
+                )
 
-    def _inputs(self, steps: Steps, follows: Flags) -> tuple[Floats, Floats]:
-        """Of each step's state, and of its successor."""
-        zeros = np.zeros(len(steps))
-        now: list[Any] = [zeros if steps.state is None else steps.state, steps.index, steps.features]
-        then: list[Any] = [zeros if steps.state is None else steps.next_state, steps.index + 1, steps.next_features]
-        if self.history:
-            # Clipped, so that one huge reward doesn't give the rest of its episode all the leverage.
-            surprise = np.clip(self.surprises(steps), -3, 3)
-            carried = np.roll(follows, 1)
-            total, count = accumulate(1.0 * carried, np.column_stack([surprise, zeros + 1])).T
-            averages = np.column_stack([total / (count + 3), accumulate(0.5 * carried, surprise / 2)])
-            now.append(np.roll(averages, 1, axis=0) * carried[:, None])
-            then.append(averages)
-        first, second = (
-            np.column_stack([each for each in row if each is not None]).astype(float) for row in (now, then)
-        )
+    def _histories(self, steps: Steps, follows: Flags) -> tuple[Floats, Floats]:
+        """Two averages of the episode's surprises, before each step and after it, if states have them."""
+        if not self.history:
+            return np.zeros((len(steps), 0)), np.zeros((len(steps), 0))
+        # Clipped, so that one huge reward doesn't give the rest of its episode all the leverage.
+        surprise, carried = np.clip(self.surprises(steps), -3, 3), 1.0 * np.roll(follows, 1)
+        mean = accumulate(carried, surprise) / (accumulate(carried, np.ones(len(steps))) + 3)
+        after = mean, accumulate(carried / 2, surprise / 2)
+        return np.column_stack([np.roll(each, 1) * carried for each in after]), np.column_stack(after)
+
+    def _inputs(self, steps: Steps, apart: Integers, before: Floats, after: Floats) -> Floats:
+        """Of each step's state, and then of the successors of those that are `apart`."""
+        last, features = steps[apart], slice(FEATURES, FEATURES + len(self.log.feature_columns))
+        inputs = np.zeros((len(steps) + len(apart), features.stop + before.shape[1]))
+        now, then = inputs[: len(steps)], inputs[len(steps) :]
+        for place, own, onward in (
+            (LABEL, steps.state, last.next_state),
+            (STEP, steps.index, last.index + 1),
+            (features, steps.features, last.next_features),
+            (slice(features.stop, None), before, after[apart]),
+        ):
+            if own is not None:
+                now[:, place], then[:, place] = own, onward
         if self._for_intervals:
             # Nothing can value a label or text that only ever ends a record, so the state is taken to stay as it was.
             texts = {FEATURES + at: visits for at, visits in self.survey.acted_from.items()}
             for at, visits in (texts | ({LABEL: self.log.visits} if self.log.states else {})).items():
-                np.copyto(second[:, at], first[:, at], where=np.isin(second[:, at], np.flatnonzero(visits == 0)))
-        return first, second
+                np.copyto(then[:, at], now[apart, at], where=np.isin(then[:, at], np.flatnonzero(visits == 0)))
+        return inputs
 
 
 def whole(sums: Mapping[int, _Sums]) -> _Sums:
-    return functools.reduce(added, sums.values())
+    return summed(sums.values())
 
 
 def without(sums: Mapping[int, _Sums], fold: int) -> _Sums:

@@ -39,7 +39,7 @@ class ActionScores:
 
     def __call__(self, states: Floats | Part) -> Floats:
         """Of rows of inputs; or of a part's steps, by features that were learnt without its fold."""
-        features = self.encoder.encode(states)[: len(states)] if isinstance(states, Part) else self.encoder(states)
+        features = self.encoder.encode(states).head(len(states)) if isinstance(states, Part) else self.encoder(states)
         return features @ self.weights
 
 

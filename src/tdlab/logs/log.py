@@ -1,13 +1,12 @@
 """A log of experience, one row a step."""
 
-import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
-from tdlab.arrays import Floats, Integers, added
+from tdlab.arrays import Floats, Integers, summed
 from tdlab.errors import InputError
 from tdlab.logs.events import Events
 from tdlab.logs.ordering import rival_order
@@ -111,8 +110,7 @@ class Log:
 
     def reduce(self, function: Callable[[Steps], _Sums]) -> _Sums:
         """One pass: the sum of `function` over the partitions. Tuples and dicts are added entry by entry."""
-        sums: _Sums = functools.reduce(added, self._spool.sums(function, self.executor))
-        return sums
+        return summed(self._spool.sums(function, self.executor))
 
     def partitions(self) -> Iterator[Steps]:
         """The batches, joined so that only a very long episode is divided."""

@@ -4,11 +4,11 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from tdlab.arrays import added
+from tdlab.arrays import summed
 from tdlab.errors import InputError
 from tdlab.logs.steps import Steps
 from tdlab.parallel import Parcel, in_order, mapped
@@ -16,6 +16,7 @@ from tdlab.scratch import scratch_folder
 from tdlab.tables import limits
 from tdlab.tables.database import Columns
 
+_Sums = TypeVar("_Sums")
 _BYTES_IN_MEMORY = 128 << 20
 
 
@@ -53,7 +54,7 @@ class Spool:
         self._folder = self._folder or scratch_folder(self)
         self._batches.append(_Stored(self._folder / str(len(self._batches)), steps))
 
-    def sums(self, function: Callable[[Steps], Any], executor: Any) -> Iterator[Any]:
+    def sums(self, function: Callable[[Steps], _Sums], executor: Any) -> Iterator[_Sums]:
         """In order, what adds up to the sum of `function` over the partitions."""
         return mapped(function, partitions(self), executor)
 
@@ -71,7 +72,7 @@ class Spool:
         return spool
 
     def _count(self, more: tuple[Any, ...]) -> None:
-        self.steps, self.visits, self.choices = added((self.steps, self.visits, self.choices), more)
+        self.steps, self.visits, self.choices = summed([(self.steps, self.visits, self.choices), more])
 
 
 class Remote(Spool):
@@ -106,7 +107,7 @@ class Remote(Spool):
 
 def _summed(function: Callable[[Steps], Any], shard: list[Columns]) -> list[Any]:
     sums = map(function, partitions(Steps(**arrays) for arrays in shard))
-    return [functools.reduce(added, sums)] if shard else []
+    return [summed(sums)] if shard else []
 
 
 def _changed(change: Callable[[Steps], Steps], shard: list[Columns]) -> list[Columns]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tdlab.arrays import Floats, Integers, added
+from tdlab.arrays import Floats, Integers, summed
 from tdlab.errors import InputError
 from tdlab.logs.roles import Roles
 from tdlab.logs.timing import Timing
@@ -37,7 +37,7 @@ class Tally:
     longest: list[int] = field(default_factory=list)
 
     def __add__(self, later: "Tally") -> "Tally":
-        return Tally(**added(vars(self), vars(later)))
+        return Tally(**summed([vars(self), vars(later)]))
 
     def censoring(self) -> Floats:
         # One loss says too little to act on, and a few must not cost many terminal rows, as at the end of a fixed term.

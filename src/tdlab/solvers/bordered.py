@@ -1,12 +1,12 @@
 """The sums of products of a few dense features and many sparse ones."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
 from scipy import sparse
 
-from tdlab.arrays import Floats, Integers, Sparse, as_dense
+from tdlab.arrays import Floats, Integers, Matrix, Sparse, add_into, as_dense, summed
 
 
 @dataclass(eq=False)
@@ -21,7 +21,7 @@ class Bordered:
     corner: Floats
     upper: Floats
     lower: Floats
-    rest: Any
+    rest: Matrix
     seen: Integers | slice
 
     @property
@@ -31,7 +31,7 @@ class Bordered:
 
     @property
     def T(self) -> "Bordered":
-        return Bordered(self.corner.T, self.lower, self.upper, self.rest.T, self.seen)
+        return Bordered(self.corner.T, self.lower, self.upper, cast(Matrix, self.rest.T), self.seen)
 
     def diagonal(self) -> Floats:
         return np.append(self.corner.diagonal(), self.rest.diagonal())
@@ -43,11 +43,11 @@ class Bordered:
         return np.concatenate([self.corner @ head + self.upper.T @ tail[self.seen], below])
 
     def __add__(self, other: Self) -> "Bordered":
-        return self._spread().__iadd__(other)
+        return summed([self, other])
 
     def __iadd__(self, other: Self) -> "Bordered":
         total = self if isinstance(self.seen, slice) else self._spread()
-        total.corner, total.rest = total.corner + other.corner, total.rest + other.rest
+        total.corner, total.rest = total.corner + other.corner, add_into(total.rest, other.rest)
         if total.upper is total.lower and other.upper is not other.lower:
             total.upper = total.upper.copy()
         total.lower[other.seen] += other.lower
@@ -63,10 +63,10 @@ class Bordered:
 
     def toarray(self) -> Floats:
         full = self._spread()
-        return np.block([[full.corner, full.upper.T], [full.lower, full.rest.toarray()]])
+        return np.block([[full.corner, full.upper.T], [full.lower, as_dense(full.rest)]])
 
     def _spread(self) -> "Bordered":
-        """A copy whose borders cover every feature."""
+        """With new borders, that cover every feature."""
 
         def spread(border: Floats) -> Floats:
             full = np.zeros((self.rest.shape[0], len(self.corner)))
@@ -78,6 +78,22 @@ class Bordered:
         return Bordered(self.corner, upper, lower, self.rest, slice(None))
 
 
-def corner(matrix: Any, size: int) -> Floats:
+Square: TypeAlias = "Matrix | Bordered"
+
+
+def corner(matrix: Square, size: int) -> Floats:
     """The block of a matrix of sums that belongs to its first features, which are dense."""
     return as_dense((matrix.corner if isinstance(matrix, Bordered) else matrix)[:size, :size])
+
+
+def omitting(matrix: Square, dense: slice) -> Square:
+    """A matrix of sums without some of its dense features."""
+
+    def kept(square: Floats) -> Floats:
+        return np.delete(np.delete(square, dense, 0), dense, 1)
+
+    if not isinstance(matrix, Bordered):
+        return kept(as_dense(matrix))
+    lower = np.delete(matrix.lower, dense, 1)
+    upper = lower if matrix.upper is matrix.lower else np.delete(matrix.upper, dense, 1)
+    return Bordered(kept(matrix.corner), upper, lower, matrix.rest, matrix.seen)

@@ -33,8 +33,15 @@ class Design:
             sparse.hstack(scattered, format="csr") if len(scattered) > 1 else next(iter(scattered), None),
         )
 
-    def __getitem__(self, rows: Integers | slice) -> "Design":
-        return Design(self.dense[rows], None if self.sparse is None else self.sparse[rows])
+    def __getitem__(self, rows: Integers) -> "Design":
+        return Design(self.dense.take(rows, axis=0), None if self.sparse is None else self.sparse[rows])
+
+    def head(self, rows: int) -> "Design":
+        """A view of the first."""
+        if (own := self.sparse) is None:
+            return Design(self.dense[:rows])
+        entries = own.data[: own.indptr[rows]], own.indices[: own.indptr[rows]], own.indptr[: rows + 1]
+        return Design(self.dense[:rows], sparse.csr_array(entries, (rows, own.shape[1])))
 
     def __sub__(self, other: Self) -> "Design":
         theirs: Any = other.sparse

@@ -89,7 +89,8 @@ class Factors:
         self._solve_shifted: Callable[[Floats, bool, float], Floats]
         coupled = isinstance(matrix, Bordered) or matrix.size > size
         if isinstance(matrix, np.ndarray) or (size <= _MOST_FOR_DENSE_LU and coupled):
-            scaled = as_dense(matrix) * scales[:, None] * scales
+            scaled = as_dense(matrix) * scales[:, None]
+            scaled *= scales
             scaled[np.diag_indices(size)] += shifted
             lu: Any = linalg.lu_factor(scaled, overwrite_a=True)
             self._solve_shifted = lambda b, t, _: linalg.lu_solve(lu, b, 1 if t else 0, check_finite=False)

@@ -1,9 +1,26 @@
-"""The two loops of least squares that no matrix product can do. Imported on use, since most solves need no compiler."""
+"""The loops of least squares that no matrix product can do. Imported on use, since most solves need no compiler."""
 
+import functools
+from collections.abc import Callable
+
+import numba
 import numpy as np
 
 from tdlab.arrays import Floats
-from tdlab.compiling import kernel
+from tdlab.compiling import kernel, read_only, variant
+
+
+@functools.cache
+def recurrence() -> Callable[[Floats, Floats, Floats], None]:
+    """One kernel serves every layout, reversed views included."""
+
+    def recur(factors: Floats, terms: Floats, sums: Floats) -> None:
+        total = 0.0
+        for t in range(len(terms)):
+            total = factors[t] * total + terms[t] if factors[t] else terms[t]
+            sums[t] = total
+
+    return variant(recur, (read_only(float), read_only(float), numba.float64[::1]), "")
 
 
 @kernel

@@ -2,13 +2,14 @@
 
 import operator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from scipy import sparse
 
-from tdlab.arrays import Floats, Matrix, scale_rows
+from tdlab.arrays import Floats, Matrix, scale_rows, summed
 from tdlab.errors import InputError
+from tdlab.solvers.bordered import omitting
 from tdlab.solvers.traces import block_traces
 from tdlab.transitions import Transitions
 
@@ -56,14 +57,17 @@ class Moments:
         return cls(empty, np.zeros(feature_count), empty, 0)
 
     def __add__(self, other: Self) -> Self:
-        a: Any = self.a
-        c: Any = self.c
-        return type(self)(a + other.a, self.b + other.b, c + other.c, self.rows + other.rows)
+        return summed([self, other])
 
     def __iadd__(self, other: Self) -> Self:
         """It may overwrite these sums' matrices."""
         a, c = map(operator.iadd, (self.a, self.c), (other.a, other.c))
         return type(self)(a, self.b + other.b, c, self.rows + other.rows)
+
+    def omitting(self, dense: slice) -> Self:
+        """The sums that the rows would give without these dense features."""
+        a, c = (cast(Matrix, omitting(sums, dense)) for sums in (self.a, self.c))
+        return type(self)(a, np.delete(self.b, dense), c, self.rows)
 
     def plus(
         self, data: Transitions, trace_decay: float, carried: Floats, emphatic: bool = False

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
 from tdlab.arrays import Floats, scale_rows
 from tdlab.errors import InputError
@@ -11,12 +10,14 @@ from tdlab.transitions import Transitions
 
 
 def accumulate(factors: Floats, terms: Floats) -> Floats:
-    """y_t = factors_t y_(t-1) + terms_t, from 0, as a bidiagonal solve. The terms may be rows of a matrix."""
-    if not factors[1:].any():
-        return np.array(terms, float)
-    band = np.zeros((2, len(terms)), order="F")
-    band[1, :-1] = -factors[1:]
-    return np.asarray(lapack.dtbtrs(band, terms, uplo="L", diag="U")[0])
+    """y_t = factors_t y_(t-1) + terms_t, from 0. The terms may be rows of a matrix."""
+    if terms.ndim == 2:
+        return np.array([accumulate(factors, column) for column in terms.T]).T
+    sums = np.empty(len(terms))
+    from tdlab.solvers.kernels import recurrence
+
+    recurrence()(np.asarray(factors, float), np.asarray(terms, float), sums)
+    return sums
 
 
 def emphasised(data: Transitions, trace_decay: float, carried: float) -> tuple[Transitions, float]:
