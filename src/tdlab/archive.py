@@ -6,15 +6,22 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from tdlab import checks
-from tdlab.arrays import Floats
+from tdlab.arrays import Floats, Integers, Matrix
 from tdlab.errors import InputError
 from tdlab.files import PathLike, replacing
+
+Storable: TypeAlias = "ArrayLike | sparse.csr_array"
+Contents: TypeAlias = tuple[dict[str, object], dict[str, Storable]]
+"""A description that JSON can hold, and arrays by name."""
+_Value = TypeVar("_Value")
+_Array = TypeVar("_Array", bound="Matrix | Integers")
 
 FORMAT_VERSION = 2
 _DESCRIPTION_BYTES = 1 << 20
@@ -22,12 +29,12 @@ _DESCRIPTION_BYTES = 1 << 20
 _CSR_PARTS = ("data", "indices", "indptr", "shape")
 
 
-def write_archive(path: PathLike, description: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+def write_archive(path: PathLike, description: Mapping[str, object], arrays: Mapping[str, Storable]) -> None:
     """Save dense and CSR arrays under their names, replacing `path` only once all is written."""
-    members: dict[str, Any] = {}
+    members: dict[str, ArrayLike] = {}
     for name, array in arrays.items():
         if sparse.issparse(array):
-            rows = cast("sparse.csr_array", array).tocsr()
+            rows = array.tocsr()
             members |= {f"{name}.{part}": getattr(rows, part) for part in _CSR_PARTS}
         else:
             members[name] = array
@@ -57,14 +64,14 @@ def open_archive(path: PathLike) -> Iterator[tuple[dict[str, Any], dict[str, Any
         raise InputError(f"{path} has format {version}, but this tdlab reads up to {FORMAT_VERSION}. Upgrade tdlab.")
 
 
-def shaped(arrays: Mapping[str, Any], name: str, *shape: int) -> Any:
+def shaped(arrays: Mapping[str, _Array], name: str, *shape: int) -> _Array:
     """The stored array of that name, which must have this shape."""
     if arrays[name].shape != shape:
         raise ValueError(f"{name} has shape {arrays[name].shape}, not {shape}")
     return arrays[name]
 
 
-def shaped_floats(arrays: Mapping[str, Any], name: str, *shape: int) -> Floats:
+def shaped_floats(arrays: Mapping[str, Matrix], name: str, *shape: int) -> Floats:
     """As `shaped`, for an array that a kernel will update in place."""
     array = shaped(arrays, name, *shape)
     if not isinstance(array, np.ndarray) or array.dtype not in (np.float32, np.float64):
@@ -72,7 +79,14 @@ def shaped_floats(arrays: Mapping[str, Any], name: str, *shape: int) -> Floats:
     return array
 
 
-def within(arrays: Mapping[str, Any], folder: str) -> dict[str, Any]:
+def dense(arrays: Mapping[str, Matrix], name: str) -> Floats:
+    """The stored array of that name, which must not be sparse."""
+    if not isinstance(array := arrays[name], np.ndarray):
+        raise ValueError(f"{name} is not a dense array")
+    return array
+
+
+def within(arrays: Mapping[str, _Value], folder: str) -> dict[str, _Value]:
     """The arrays named `folder/name`, by name."""
     return {name.removeprefix(f"{folder}/"): array for name, array in arrays.items() if name.startswith(f"{folder}/")}
 

@@ -2,16 +2,20 @@
 
 import math
 import numbers
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from tdlab.arrays import Flags, Floats, Matrix, Sparse
 from tdlab.errors import InputError
 
+MatrixLike: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix
+"""An array, a data frame, nested lists or a SciPy sparse matrix."""
 
-def float_array(name: str, values: Any) -> Floats:
+
+def float_array(name: str, values: object) -> Floats:
     """`values` as an array: float32 if it is so already, and float64 otherwise."""
     try:
         array = np.asarray(values)
@@ -22,7 +26,12 @@ def float_array(name: str, values: Any) -> Floats:
         raise InputError(f"{name} must be real numbers, in rows of equal length: {error}") from None
 
 
-def bounded_array(name: str, values: Any, low: float = -math.inf, high: float = math.inf) -> Floats:
+def dimensions(values: Any) -> int:
+    """`np.ndim`, whose signature leaves out the sparse arrays that it takes."""
+    return np.ndim(values)
+
+
+def bounded_array(name: str, values: object, low: float = -math.inf, high: float = math.inf) -> Floats:
     """`values` as a float64 array, every entry finite and within [low, high]."""
     array = float_array(name, values).astype(np.float64, copy=False)
     if array.size:
@@ -33,7 +42,7 @@ def bounded_array(name: str, values: Any, low: float = -math.inf, high: float = 
     return array
 
 
-def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+def number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
     """`value` as one finite float within [low, high]."""
     if isinstance(value, float) and low <= value <= high and math.isfinite(value):
         return float(value)  # NumPy would take longer than the rest of building a learner.
@@ -43,26 +52,26 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
     return float(array)
 
 
-def positive(name: str, value: Any) -> float:
-    if number(name, value) <= 0:
+def positive(name: str, value: object) -> float:
+    if (checked := number(name, value)) <= 0:
         raise InputError(f"{name} is {value}, but it must be above 0.")
-    return float(value)
+    return checked
 
 
-def count(name: str, value: Any, least: int = 1) -> int:
+def count(name: str, value: object, least: int = 1) -> int:
     if not isinstance(value, numbers.Integral) or int(value) < least:
         raise InputError(f"{name} is {value!r}, but it must be a whole number, {least} or more.")
     return int(value)
 
 
-def flags(name: str, values: Any) -> Flags:
+def flags(name: str, values: object) -> Flags:
     array = np.asarray(values)
     if array.dtype != bool and not np.isin(array, (0, 1)).all():
         raise InputError(f"{name} must hold only True and False, or 1 and 0.")
     return array.astype(bool, copy=False)
 
 
-def feature_matrix(name: str, values: Any) -> Matrix:
+def feature_matrix(name: str, values: object) -> Matrix:
     """`values` as a dense or CSR matrix, not copied where it already is one.
 
     The entries are not read: a pass to look for NaN costs as much as learning from them. Whoever
@@ -117,7 +126,7 @@ def _sparse_matrix(name: str, values: Any) -> Sparse:
     return matrix
 
 
-def _out_of_range(name: str, place: tuple[Any, ...], value: Any, low: float, high: float) -> InputError:
+def _out_of_range(name: str, place: tuple[object, ...], value: object, low: float, high: float) -> InputError:
     where = f"{name}[{', '.join(map(str, place))}]" if place else name
     if math.isfinite(high):
         wanted = f"a number from {low:g} to {high:g}"

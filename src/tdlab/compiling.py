@@ -7,6 +7,7 @@ import logging
 import re
 from collections.abc import Callable
 from pathlib import Path
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
@@ -15,6 +16,7 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.extending import register_jitable
+from numpy.typing import DTypeLike
 
 from tdlab.errors import InputError
 
@@ -24,13 +26,13 @@ if numba.config.DISABLE_JIT:
         "To debug a rule, call its functions directly: they are plain Python."
     )
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., object])
 
 # Full fast-math would assume that there is no NaN, and so hide divergence.
 _OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
 # Counting references to the arrays that pass between inlined functions would triple the cost of a small step.
 _NO_ALLOCATION = {"_nrt": False}
-_INLINED: set[Callable[..., Any]] = set()
+_INLINED: set[Callable[..., object]] = set()
 
 
 def kernel(function: Function) -> Function:
@@ -47,7 +49,7 @@ def inlined(function: Function) -> Function:
     return function
 
 
-def variant(function: Function, signature: Any, identity: str | None, atomic: bool = False) -> Function:
+def variant(function: Function, signature: object, identity: str | None, atomic: bool = False) -> Function:
     """Compile a closure, which `identity` tells from its siblings. With no identity it is not kept on disk.
 
     An atomic one keeps the GIL, so that no other thread's call overlaps it.
@@ -77,7 +79,7 @@ class _Part(JITCodeLibrary):  # type: ignore[misc]
 
 
 class _PartCompiler(Compiler):  # type: ignore[misc]
-    def compile_extra(self, function: Any) -> Any:
+    def compile_extra(self, function: FunctionType) -> object:
         self.state.library = _Part(self.state.targetctx.codegen(), function.__qualname__)
         return super().compile_extra(function)
 
@@ -95,7 +97,7 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     and lets two processes that add signatures to one index at once swap their code.
     """
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
+    def load_overload(self, signature: object, context: object) -> object:
         found = None
         with contextlib.suppress(Exception):  # A file that is damaged or can't be read is compiled again.
             found = super().load_overload(signature, context)
@@ -103,18 +105,18 @@ class _Cache(FunctionCache):  # type: ignore[misc]
             logging.getLogger("tdlab").info("Compiling for this machine. Later runs will start at once.")
         return found
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
+    def save_overload(self, signature: object, compiled: object) -> None:
         with contextlib.suppress(OSError):  # A full disk costs only the next start.
             super().save_overload(signature, compiled)
 
-    def _index_key(self, signature: Any, codegen: Any) -> str:
+    def _index_key(self, signature: object, codegen: Any) -> str:
         key = _digest(signature, codegen.magic_tuple())
         self._cache_file = _Entry(self._cache_path, f"{self._impl.filename_base}.{key}", _source_digest())
         return key
 
 
 class _Entry(IndexDataCacheFile):  # type: ignore[misc]
-    def save(self, key: str, data: Any) -> None:
+    def save(self, key: str, data: object) -> None:
         """The index comes last. Written first, it would vouch for an earlier release's code if the disk filled."""
         self._save_data(self._data_name(1), data)
         self._save_index({key: self._data_name(1)})
@@ -124,7 +126,7 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-def read_only(dtype: Any, dimensions: int = 1, layout: str = "A") -> Any:
+def read_only(dtype: DTypeLike, dimensions: int = 1, layout: str = "A") -> Any:
     """The type of an array argument, such that writable, read-only and broadcast arrays share one kernel."""
     return numba.types.Array(numba.from_dtype(np.dtype(dtype)), dimensions, layout, readonly=True)
 

@@ -3,7 +3,6 @@
 import math
 import re
 from datetime import timedelta
-from typing import Any
 
 import numpy as np
 
@@ -24,7 +23,7 @@ UNITS = {
 SECONDS = {name: seconds for seconds, names in UNITS.items() for name in names.split()}
 
 
-def parse_duration(name: str, span: Any) -> tuple[float, bool]:
+def parse_duration(name: str, span: object) -> tuple[float, bool]:
     """Its length, and whether it has a unit. If so, the length is in seconds."""
     if isinstance(span, timedelta | np.timedelta64):
         span = f"{np.timedelta64(span) / np.timedelta64(1, 's')}s"

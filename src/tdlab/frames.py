@@ -1,13 +1,14 @@
 """A data frame's column names, and matching by them."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from tdlab.errors import InputError
 
 Names: TypeAlias = tuple[str, ...] | None
+_Values = TypeVar("_Values")
 
 
 def column_names(values: object) -> Names:
@@ -16,15 +17,17 @@ def column_names(values: object) -> Names:
     return None if labels is None else tuple(map(str, labels))
 
 
-def in_order(name: str, values: Any, wanted: Names) -> Any:
+def in_order(name: str, values: _Values, wanted: Names) -> _Values:
     """These columns of a frame, in this order. Where either side has no names, position is all there is to go by."""
     if wanted is None or (labels := _labels(values)) is None or (given := tuple(map(str, labels))) == wanted:
         return values
     chosen = [labels[at] for at in positions(name, given, wanted)]
-    return values.select(chosen) if hasattr(type(values), "column_names") else values[chosen]
+    frame: Any = values
+    ordered: _Values = frame.select(chosen) if hasattr(type(frame), "column_names") else frame[chosen]
+    return ordered
 
 
-def in_order_of(name: str, successors: Any, names: Names) -> Any:
+def in_order_of(name: str, successors: _Values, names: Names) -> _Values:
     """As `in_order`, for the next states, whose columns may have names of their own, such as `next_x`."""
     given = column_names(successors)
     if names and given and all(own == other or own not in names for own, other in zip(given, names, strict=False)):
@@ -55,7 +58,7 @@ def feature_names_in(names: Names) -> np.ndarray[tuple[int], np.dtype[np.object_
     return np.array(names, object)
 
 
-def _labels(values: Any) -> list[Any] | None:
+def _labels(values: Any) -> list[object] | None:
     kind = type(values)
     if kind is np.ndarray:
         return None

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from typing import Any
+from types import FrameType
 
 
 class Turns:
@@ -16,7 +16,7 @@ class Turns:
     def __init__(self) -> None:
         self.lock = threading.RLock()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type["Turns"], tuple[()]]:
         return Turns, ()
 
 
@@ -37,7 +37,7 @@ def repeating_lost_interrupts() -> Iterator[None]:
     """Python prints and then drops a Ctrl-C that lands in a finalizer or a compiler's callback. Send it again."""
     usual = sys.unraisablehook
 
-    def repeat(lost: Any) -> None:
+    def repeat(lost: "sys.UnraisableHookArgs") -> None:
         if lost.exc_type is KeyboardInterrupt:
             threading.Timer(0.05, _thread.interrupt_main).start()
         else:
@@ -55,7 +55,7 @@ def stopping_like_ctrl_c() -> Iterator[list[int]]:
     """SIGTERM and SIGHUP unwind the program as Ctrl-C does, so that it tidies up. Yields those that were heard."""
     heard: list[int] = []
 
-    def stop(number: int, frame: Any) -> None:
+    def stop(number: int, frame: FrameType | None) -> None:
         heard.append(number)
         signal.signal(number, signal.SIG_DFL)
         usual = signal.getsignal(signal.SIGINT)

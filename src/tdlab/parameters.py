@@ -1,7 +1,7 @@
 """Settings as scikit-learn reads and changes them, with no need of it."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from tdlab.errors import InputError
 
@@ -9,19 +9,21 @@ from tdlab.errors import InputError
 class Parameters:
     """For a dataclass whose arguments are its settings."""
 
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[object]]]
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The settings by name. With `deep`, also those of each part, as `part__setting`."""
         settings = self._arguments()
         parts = {name: part for name, part in settings.items() if deep and isinstance(part, Parameters)}
         return settings | {f"{name}__{key}": own for name in parts for key, own in parts[name].get_params().items()}
 
-    def set_params(self, **changes: Any) -> Self:
+    def set_params(self, **changes: object) -> Self:
         """Change some settings in place. Whatever was learnt under the old ones is forgotten."""
         if changes:
             self._become(self.clone(**changes))
         return self
 
-    def clone(self, **changes: Any) -> Self:
+    def clone(self, **changes: object) -> Self:
         """A new one that has learnt nothing, with the same settings but for these."""
         settings = self._arguments()
         if unknown := [key for key in changes if key.partition("__")[0] not in settings]:
@@ -38,8 +40,7 @@ class Parameters:
         return self.clone()
 
     def _arguments(self) -> dict[str, Any]:
-        instance: Any = self
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(instance) if field.init}
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.init}
 
     def _with_arguments(self, settings: dict[str, Any]) -> Self:
         return type(self)(**settings)

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,9 +11,11 @@ from scipy import sparse
 
 from tdlab import checks, frames
 from tdlab.arrays import Flags, Floats, Integers, Matrix
+from tdlab.checks import MatrixLike
 from tdlab.errors import InputError
 
 _NUMBERS_PER_BLOCK = 1 << 22
+_Scalar = TypeVar("_Scalar", bound=np.generic)
 
 
 class Transitions:
@@ -39,9 +41,9 @@ class Transitions:
 
     def __init__(
         self,
-        features: "ArrayLike | sparse.sparray[Any] | sparse.spmatrix[Any]",
+        features: MatrixLike,
         rewards: ArrayLike,
-        next_features: "ArrayLike | sparse.sparray[Any] | sparse.spmatrix[Any]",
+        next_features: MatrixLike,
         discount: ArrayLike,
         ratios: ArrayLike | None = None,
         terminated: ArrayLike | None = None,
@@ -115,7 +117,7 @@ class Transitions:
         """The same rows, with each feature multiplied by its factor."""
         return self.projected(sparse.diags_array(factors, format="csr"))._named(self.columns)
 
-    def projected(self, matrix: Any) -> Self:
+    def projected(self, matrix: Matrix) -> Self:
         """The same rows, with their features multiplied by this matrix."""
         self.require_intact()
         return self._with(features=self.features @ matrix, next_features=self.next_features @ matrix, columns=None)
@@ -151,7 +153,7 @@ class Transitions:
     def _named(self, columns: frames.Names) -> Self:
         return self._with(columns=columns) if columns else self
 
-    def _with(self, **arrays: Any) -> Self:
+    def _with(self, **arrays: object) -> Self:
         changed = copy.copy(self)
         vars(changed).update(arrays)
         return changed
@@ -179,7 +181,7 @@ class Transitions:
         return _spread(name, checks.flags(name, False if values is None else values), (len(self),))
 
 
-def _spread(name: str, array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+def _spread(name: str, array: NDArray[_Scalar], shape: tuple[int, ...]) -> NDArray[_Scalar]:
     try:
         return np.broadcast_to(array, shape)
     except ValueError:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from tdlab.arrays import Floats
+from tdlab.arrays import Floats, Integers, Sparse
 from tdlab.checking.gaps import RuleMismatchError, relative_gap
 from tdlab.checking.interpreter import Interpreter, Past
 from tdlab.errors import InputError
@@ -95,7 +95,7 @@ def _successive_steps(task: Task, paired: bool) -> tuple[Transitions, Floats, An
             f"This task has {size:,.0f} pairs of steps, over the limit of {_MOST_PAIRS:,}. Use a smaller one."
         )
 
-    def by_state(values: Floats, where: Any) -> Any:
+    def by_state(values: Floats, where: Integers) -> Sparse:
         return sparse.csr_array((values, (where, np.arange(count))), shape=(len(shares), count))
 
     last = frequencies * ended / (frequencies @ ended or 1)

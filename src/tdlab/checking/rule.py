@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tdlab import checks
 from tdlab.arrays import Floats, as_sparse
@@ -19,7 +20,7 @@ from tdlab.learners.lanes import Lanes, Lineup, Schedule
 from tdlab.tasks import Task, methods
 from tdlab.transitions import Transitions
 
-Formula = Callable[[Floats, Floats], Any]
+Formula = Callable[[Floats, Floats], ArrayLike]
 
 ENGINES = ("dense", "sparse", "lanes")
 _SAMPLED_STEPS = 200
@@ -66,7 +67,7 @@ def check_rule(
     Raises:
         RuleMismatchError: With the two vectors that differ.
     """
-    learner: Any = method() if isinstance(method, type) else method
+    learner = method() if isinstance(method, type) else method
     if not isinstance(learner, RuleLearner) or learner.lookahead() is not None:
         raise InputError("check_rule takes a learner, or its class, that applies a `Rule` to each row as it comes.")
     if not isinstance(task, Task):

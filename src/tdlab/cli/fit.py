@@ -155,9 +155,9 @@ def _write_values(values_of: "ValueModel", rows: "Table", until: str | None, out
         say(f"{outside:,} of {len(values):,} rows lie beyond the feature map's ranges, and count as the nearest edge.")
 
 
-def _report(result: "Fit") -> list[tuple[str, Any]]:
+def _report(result: "Fit") -> list[tuple[str, object]]:
     method = f"{result.method}, trace decay {result.trace_decay:g}" if result.trace_decay else result.method
-    lines: list[tuple[str, Any]] = [("Method", method), ("Rows", f"{result.rows:,}")]
+    lines: list[tuple[str, object]] = [("Method", method), ("Rows", f"{result.rows:,}")]
     lines += [("", f"{count:,} left out: {reason}") for reason, count in result.dropped.items()]
     lines += [
         ("Transitions", f"{result.transitions:,}"),

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 from tdlab.errors import InputError
 from tdlab.files import PathLike, require_writable
@@ -35,7 +35,7 @@ def require_page(path: Path | None, *inputs: PathLike | None) -> None:
             raise InputError(f"The report is a web page. End {path} in .html.")
 
 
-def print_json(report: Mapping[str, Any]) -> None:
+def print_json(report: Mapping[str, object]) -> None:
     print(json.dumps(report, allow_nan=False, default=lambda array: array.tolist()))
 
 

@@ -184,7 +184,7 @@ def _print_report(task: str, result: "Sweep") -> None:
             print(f"{method}: the best step size is at the edge of the grid, so a wider one may do better.")
 
 
-def _as_typed(name: str, value: Any) -> Any:
+def _as_typed(name: str, value: object) -> object:
     if name.endswith("step_size") and isinstance(value, float) and value < 1 and math.frexp(value)[0] == 0.5:
         return f"2^{math.log2(value):.0f}"
     return "" if value is None else value

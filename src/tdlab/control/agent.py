@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tdlab import checks
-from tdlab.archive import shaped_floats, within, write_archive
+from tdlab.archive import Storable, shaped_floats, within, write_archive
 from tdlab.arrays import Floats, Integers
 from tdlab.control.engine import DIVERGED, Backup, ControlEngine
 from tdlab.control.environments import Environment, first_action
@@ -259,7 +259,7 @@ class Agent(ABC):
             "inputs": memory.features.inputs,
             "random": self._progress.random.bit_generator.state,
         }
-        arrays: dict[str, ArrayLike] = {name: memory.engine.vector(name) for name in memory.engine.plan.vectors}
+        arrays: dict[str, Storable] = {name: memory.engine.vector(name) for name in memory.engine.plan.vectors}
         arrays |= dict(zip(ScalarState._fields, memory.engine.tally.T, strict=True))
         arrays |= {f"feature_map/{name}": array for name, array in map_arrays.items()}
         write_archive(path, description, arrays | {"initial": self.initial_weights})

@@ -14,7 +14,8 @@ import numba
 import numpy as np
 
 from tdlab.arrays import Flags, Floats, Integers
-from tdlab.compiling import inlined, read_only, variant
+from tdlab.compiling import Function, inlined, read_only, variant
+from tdlab.engines.csr import CsrArrays
 from tdlab.engines.plan import Plan, Row, ScalarState, Settings, read_tally, write_fields
 from tdlab.engines.sparse import SparseEngine, row_loop, split_scalars
 
@@ -47,8 +48,8 @@ class Workspace(NamedTuple):
     settings: Floats
     row: Floats
     ends: Flags
-    x: tuple[Integers, Integers, Floats]
-    next_x: tuple[Integers, Integers, Floats]
+    x: CsrArrays
+    next_x: CsrArrays
     action_values: Floats
     greedy: Floats
     chances: Floats
@@ -89,7 +90,7 @@ class ControlEngine(SparseEngine):
 
 
 @inlined
-def choose(space: Workspace, columns: Any, values: Any, exploration: float, uniform: float) -> int:
+def choose(space: Workspace, columns: Integers, values: Floats, exploration: float, uniform: float) -> int:
     """Draw an ε-greedy action in the state with these features. Equal best actions share the greedy choice."""
     table, pending, actions = space.table, space.carried[0], len(space.chances)
     best, ties = -math.inf, 0
@@ -111,7 +112,7 @@ def choose(space: Workspace, columns: Any, values: Any, exploration: float, unif
 
 
 @inlined
-def add_action(space: Workspace, row: Any, columns: Any, values: Any, action: int, weight: float) -> None:
+def add_action(space: Workspace, row: CsrArrays, columns: Integers, values: Floats, action: int, weight: float) -> None:
     """Add `weight` times the features of a state and an action to a row."""
     starts, all_columns, all_values = row
     first = starts[1]
@@ -122,7 +123,7 @@ def add_action(space: Workspace, row: Any, columns: Any, values: Any, action: in
 
 
 @inlined
-def clear(row: Any) -> None:
+def clear(row: CsrArrays) -> None:
     row[0][1] = 0
 
 
@@ -145,13 +146,13 @@ def transition_learner(plan: Plan) -> Callable[[Workspace, float, float, bool, b
 
 
 @functools.cache
-def _kernels(plan: Plan, workspace_type: Any) -> tuple[Callable[..., int], Callable[..., None]]:
+def _kernels(plan: Plan, workspace_type: object) -> tuple[Callable[..., int], Callable[..., None]]:
     learn = transition_learner(plan)
 
     def step(
         space: Workspace,
-        columns: Any,
-        values: Any,
+        columns: Integers,
+        values: Floats,
         backup: int,
         discount: float,
         exploration: float,
@@ -196,8 +197,8 @@ def _kernels(plan: Plan, workspace_type: Any) -> tuple[Callable[..., int], Calla
     return _entry_point(step, signature, plan), _entry_point(end_episode, (workspace_type,), plan)
 
 
-def _entry_point(function: Callable[..., Any], signature: tuple[Any, ...], plan: Plan) -> Callable[..., Any]:
+def _entry_point(function: Function, signature: tuple[object, ...], plan: Plan) -> Function:
     """Numba's dispatcher would take longer to check the workspace's types than the step takes."""
     compiled: Any = variant(function, signature, plan.identity, atomic=True)
-    entry: Callable[..., Any] = compiled.get_overload(signature)
+    entry: Function = compiled.get_overload(signature)
     return entry

@@ -3,12 +3,11 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from tdlab.arrays import Floats, Integers
-from tdlab.engines.plan import Plan, ScalarState, Settings
+from tdlab.engines.plan import Plan, RowArrays, ScalarState, Settings
 from tdlab.transitions import Transitions
 
 
@@ -29,7 +28,7 @@ class Engine(ABC):
         self.tally = np.tile(ScalarState(), (math.prod(self.shape[1:]), 1))
 
     @abstractmethod
-    def learn(self, data: Transitions, rows: tuple[Any, ...]) -> bool:
+    def learn(self, data: Transitions, rows: RowArrays) -> bool:
         """Take a step for each row. Stop and return False if a prediction is not finite or is out of bounds."""
 
     @abstractmethod

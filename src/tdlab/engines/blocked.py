@@ -28,6 +28,7 @@ from tdlab.engines.plan import (
     STEPS,
     Plan,
     Row,
+    RowArrays,
     ScalarState,
     Settings,
     read_row,
@@ -49,15 +50,15 @@ _PREPARED_BYTES, _MOST_BLOCKS = 1 << 18, 8
 class _Blocks(NamedTuple):
     """A few blocks of steps. Each array is indexed by block and then by step."""
 
-    directions: Any
-    differences: Any
-    gram: Any
-    errors: Any
+    directions: Floats
+    differences: Floats
+    gram: Floats
+    errors: Floats
     """It goes in as R and comes out as δ."""
 
 
 class BlockedEngine(DenseEngine):
-    def learn(self, data: Transitions, rows: tuple[Any, ...]) -> bool:
+    def learn(self, data: Transitions, rows: RowArrays) -> bool:
         pair, left = self._features(data), np.ones(len(self.tally), bool)
         if self.plan.rule.proportional and not self.plan.averaged and len(data) >= _FEWEST_ROWS:
             for group in self._groups(rows):
@@ -65,7 +66,7 @@ class BlockedEngine(DenseEngine):
                     left[group] = not self._learn_together(group, rows, *pair)
         return not left.any() or self._learn_each(np.flatnonzero(left), rows, *pair)
 
-    def _groups(self, rows: tuple[Any, ...]) -> list[Integers]:
+    def _groups(self, rows: RowArrays) -> list[Integers]:
         """Predictions whose rows, rewards aside, and whose traces are alike."""
         varying = [array[: 1 if array.strides[0] == 0 else None].T for array in rows[1:] if array.ndim == 2]
         traces = [self._get("trace", slice(None))] if self.plan.traced and self.tally[:, STEPS].any() else []
@@ -74,7 +75,7 @@ class BlockedEngine(DenseEngine):
             groups[key.tobytes()].append(k)
         return [np.array(group, np.uintp) for group in groups.values()]
 
-    def _learn_together(self, group: Integers, rows: tuple[Any, ...], features: Floats, next_features: Floats) -> bool:
+    def _learn_together(self, group: Integers, rows: RowArrays, features: Floats, next_features: Floats) -> bool:
         """If that goes out of bounds nothing is changed, and the dense loop will find the step at which it does."""
         size, lanes, count = self.feature_count, TARGET.slab_lanes(self.dtype), len(group)
         slabs = -(-count // lanes)
@@ -118,7 +119,7 @@ def _plus_three(sums: Any, factors: Any, pack: Any) -> Any:
 
 
 @inlined
-def _take_block(weights: Any, work: _Blocks, block: int, first: int, zero: Any) -> None:
+def _take_block(weights: Floats, work: _Blocks, block: int, first: int, zero: Any) -> None:
     """Six steps for one slab of predictions."""
     directions, changes = work.directions[block], work.differences[block]
     gram, errors = work.gram[block], work.errors[block]
@@ -138,7 +139,7 @@ def _take_block(weights: Any, work: _Blocks, block: int, first: int, zero: Any) 
 
 
 @functools.cache
-def _kernel(plan: Plan, dtype: np.dtype[Any], lanes: int) -> Callable[..., None]:
+def _kernel(plan: Plan, dtype: np.dtype[np.floating], lanes: int) -> Callable[..., None]:
     advance, real = scalar_step(plan), dtype.type
 
     @inlined
@@ -146,12 +147,12 @@ def _kernel(plan: Plan, dtype: np.dtype[Any], lanes: int) -> Callable[..., None]
         work: _Blocks,
         block: int,
         t: int,
-        trace: Any,
+        trace: Floats,
         tally: ScalarState,
         settings: Settings,
         row: Row,
-        x: Any,
-        next_x: Any,
+        x: Floats,
+        next_x: Floats,
     ) -> ScalarState:
         """Fill in step t's Δ, its D, which is the rule's move when δ is 1, and Δ's products with earlier Ds."""
         direction, difference, gram = work.directions[block, t], work.differences[block, t], work.gram[block]
@@ -174,17 +175,17 @@ def _kernel(plan: Plan, dtype: np.dtype[Any], lanes: int) -> Callable[..., None]
         return tally
 
     def learn(
-        weights: Any,
-        trace: Any,
-        saved: Any,
-        scales: Any,
+        weights: Floats,
+        trace: Floats,
+        saved: Floats,
+        scales: Floats,
         work: _Blocks,
         settings: Settings,
-        group: Any,
-        rewards: Any,
-        rows: Any,
-        features: Any,
-        next_features: Any,
+        group: Integers,
+        rewards: Floats,
+        rows: RowArrays,
+        features: Floats,
+        next_features: Floats,
     ) -> None:
         assert weights.shape[2] == lanes  # This lets the compiler work out addresses.
         tally, most_rows = read_tally(saved), len(work.gram) * BLOCK_STEPS

@@ -1,36 +1,40 @@
 """Rows of a CSR matrix against a table that has a row for each feature. Indices may be in any order, and may repeat."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from tdlab.arrays import Sparse
+from tdlab.arrays import Floats, Integers, Sparse
 from tdlab.compiling import inlined
 from tdlab.engines.simd import lane, load, prefetch, store, with_lane
+
+CsrArrays: TypeAlias = tuple[Integers, Integers, Floats]
+"""Where each row starts, and the entries' columns and values."""
+CsrRow: TypeAlias = tuple[np.uint64, np.uint64, Integers, Floats]
+"""Where one row's entries start and stop, and the arrays that hold them."""
 
 _ENTRIES_AHEAD = np.uint64(256)
 
 
-def csr_arrays(matrix: Sparse) -> tuple[Any, ...]:
+def csr_arrays(matrix: Sparse) -> CsrArrays:
     # Unsigned indices spare each access a test for a negative one.
     starts, columns = (array.view(f"u{array.itemsize}") for array in (matrix.indptr, matrix.indices))
-    return tuple(map(np.ascontiguousarray, (starts, columns, matrix.data)))
+    return np.ascontiguousarray(starts), np.ascontiguousarray(columns), np.ascontiguousarray(matrix.data)
 
 
 @inlined
-def entries(matrix: Any, t: Any) -> Any:
-    """Row t of a CSR matrix: where its entries start and stop, and the arrays that hold them."""
+def entries(matrix: CsrArrays, t: np.uint64) -> CsrRow:
     starts, columns, values = matrix
     return np.uint64(starts[t]), np.uint64(starts[t + np.uint64(1)]), columns, values
 
 
 @inlined
-def is_one_hot(x: Any) -> bool:
+def is_one_hot(x: CsrRow) -> bool:
     return bool(x[0] + np.uint64(1) == x[1])
 
 
 @inlined
-def prefetch_row(table: Any, features: Any, next_features: Any, t: Any) -> None:
+def prefetch_row(table: Floats, features: CsrArrays, next_features: CsrArrays, t: np.uint64) -> None:
     """Start to fetch the table's rows for step t's successor, and the entries of the matrices some way on."""
     start, stop, columns, values = entries(next_features, t)
     for k in range(start, stop):
@@ -43,7 +47,7 @@ def prefetch_row(table: Any, features: Any, next_features: Any, t: Any) -> None:
 
 
 @inlined
-def gather(table: Any, zero: Any, x: Any) -> Any:
+def gather(table: Floats, zero: Any, x: CsrRow) -> Any:
     """The dot product of x with each column of the table."""
     start, stop, columns, values = x
     products = zero
@@ -58,7 +62,7 @@ def gather(table: Any, zero: Any, x: Any) -> Any:
 
 
 @inlined
-def scatter(table: Any, coefficients: Any, x: Any) -> None:
+def scatter(table: Floats, coefficients: Any, x: CsrRow) -> None:
     """Add a multiple of x to each column of the table."""
     start, stop, columns, values = x
     for k in range(start, stop):
@@ -67,7 +71,9 @@ def scatter(table: Any, coefficients: Any, x: Any) -> None:
 
 
 @inlined
-def own_products(table: Any, zero: Any, scratch: int, x: Any, next_x: Any, discount: float) -> tuple[float, ...]:
+def own_products(
+    table: Floats, zero: Any, scratch: int, x: CsrRow, next_x: CsrRow, discount: float
+) -> tuple[float, ...]:
     """x·x, c·c and x·c, for c = γ'x' - x. Repeated indices are summed first, in a scratch column that is left zero."""
     if is_one_hot(x) and is_one_hot(next_x):
         now, then = np.float64(x[3][x[0]]), discount * next_x[3][next_x[0]]
@@ -82,7 +88,7 @@ def own_products(table: Any, zero: Any, scratch: int, x: Any, next_x: Any, disco
 
 
 @inlined
-def _drain(table: Any, zero: Any, scratch: int, x: Any) -> float:
+def _drain(table: Floats, zero: Any, scratch: int, x: CsrRow) -> float:
     start, stop, columns, _ = x
     squares = zero
     for k in range(start, stop):

@@ -20,6 +20,7 @@ from tdlab.engines.plan import (
     SETTINGS_TYPE,
     STEPS,
     Plan,
+    RowArrays,
     Settings,
     column_of,
     read_row,
@@ -49,12 +50,12 @@ class DenseEngine(Engine):
         self.dtype = vectors["weights"].dtype
         self._lay_out({name: values.reshape(-1, len(self.tally)).T for name, values in vectors.items()})
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         """A copy has lost its alignment, and a pickle may come from a processor with other packs."""
         vars(self).update(state)
         self._lay_out({name: self._get(name, slice(None)) for name in self.plan.vectors})
 
-    def learn(self, data: Transitions, rows: tuple[Any, ...]) -> bool:
+    def learn(self, data: Transitions, rows: RowArrays) -> bool:
         return self._learn_each(np.arange(len(self.tally)), rows, *self._features(data))
 
     def vector(self, name: str, features: Integers | slice = slice(None)) -> Floats:
@@ -76,7 +77,7 @@ class DenseEngine(Engine):
     def _features(self, data: Transitions) -> list[Floats]:
         return [np.ascontiguousarray(as_dense(x), self.dtype) for x in (data.features, data.next_features)]
 
-    def _learn_each(self, chosen: Integers, rows: tuple[Any, ...], features: Floats, next_features: Floats) -> bool:
+    def _learn_each(self, chosen: Integers, rows: RowArrays, features: Floats, next_features: Floats) -> bool:
         """Several predictions take turns at each run of rows, while it is in the cache."""
         learn, shape = _kernel(self.plan, self.dtype, self._table.shape[-1]), (len(features), len(self.tally))
         columns = tuple(np.broadcast_to(array.reshape(len(array), -1), shape) for array in rows)
@@ -101,19 +102,19 @@ class DenseEngine(Engine):
 
 
 @inlined
-def _packs_of(arrays: Any, t: int, start: int, zero: Any, count: int) -> Any:
+def _packs_of(arrays: tuple[Floats, ...], t: int, start: int, zero: Any, count: int) -> Any:
     """Of row t's x and x'."""
     return load_first(arrays[0], (t, start), zero, count), load_first(arrays[1], (t, start), zero, count)
 
 
-def _row_loop(plan: Plan, dtype: np.dtype[Any], lanes: int) -> Callable[..., bool]:
+def _row_loop(plan: Plan, dtype: np.dtype[np.floating], lanes: int) -> Callable[..., bool]:
     advance, stepped, (read, write) = scalar_step(plan), vector_step(plan, plus), table_access(plan)
     secondary, traced, vector_count = plan.rule.secondary, plan.traced, len(plan.vectors)
     ahead = _PREFETCH_BYTES // dtype.itemsize
 
     @inlined
     def sweep_pack(
-        sums: Dots, table: Any, pack: int, count: int, arrays: Any, done: Any, t: int, discount: float
+        sums: Dots, table: Floats, pack: int, count: int, arrays: tuple[Floats, ...], done: Any, t: int, discount: float
     ) -> Dots:
         start, zero = pack * lanes, zeros(table, lanes)
         vectors = read(table, pack, zero)
@@ -125,7 +126,7 @@ def _row_loop(plan: Plan, dtype: np.dtype[Any], lanes: int) -> Callable[..., boo
         return accumulate(sums, vectors, x, discount * next_x - x)
 
     @inlined
-    def sweep(table: Any, arrays: Any, rows: Any, done: Any, t: int) -> Dots:
+    def sweep(table: Floats, arrays: tuple[Floats, ...], rows: Any, done: Any, t: int) -> Dots:
         """Apply a row's change, if `done` has one, and take row t's dot products."""
         zero, discount = zeros(table, lanes), continuation(read_row(rows, t))
         sums = Dots(zero, zero, zero, zero, zero, zero, zero, zero, zero, zero)
@@ -140,7 +141,9 @@ def _row_loop(plan: Plan, dtype: np.dtype[Any], lanes: int) -> Callable[..., boo
         return Dots(total(sums.w_x), total(sums.w_change), *with_h, *with_z, *norms)
 
     @inlined
-    def learn_rows(table: Any, saved: Any, settings: Settings, rows: Any, arrays: Any, first: int, last: int) -> bool:
+    def learn_rows(
+        table: Floats, saved: Floats, settings: Settings, rows: Any, arrays: tuple[Floats, ...], first: int, last: int
+    ) -> bool:
         assert table.shape[1:] == (vector_count, lanes)  # This lets the compiler work out addresses.
         tally = read_tally(saved)
         dot = sweep(table, arrays, rows, None, first)
@@ -156,18 +159,18 @@ def _row_loop(plan: Plan, dtype: np.dtype[Any], lanes: int) -> Callable[..., boo
 
 
 @functools.cache
-def _kernel(plan: Plan, dtype: np.dtype[Any], lanes: int) -> Callable[..., bool]:
+def _kernel(plan: Plan, dtype: np.dtype[np.floating], lanes: int) -> Callable[..., bool]:
     learn_rows = _row_loop(plan, dtype, lanes)
 
     def learn(
-        tables: Any,
-        tallies: Any,
+        tables: Floats,
+        tallies: Floats,
         settings: Settings,
-        chosen: Any,
+        chosen: Integers,
         run: int,
-        columns: Any,
-        features: Any,
-        next_features: Any,
+        columns: RowArrays,
+        features: Floats,
+        next_features: Floats,
     ) -> bool:
         for first in range(0, len(features), run):
             last = min(first + run, len(features)) - 1
@@ -184,16 +187,16 @@ def _kernel(plan: Plan, dtype: np.dtype[Any], lanes: int) -> Callable[..., bool]
 
 
 @functools.cache
-def _step_kernel(plan: Plan, dtype: np.dtype[Any], lanes: int) -> Callable[..., int]:
+def _step_kernel(plan: Plan, dtype: np.dtype[np.floating], lanes: int) -> Callable[..., int]:
     learn_rows = _row_loop(plan, dtype, lanes)
 
     def step(
-        table: Any,
-        saved: Any,
-        fixed: Any,
-        x: Any,
+        table: Floats,
+        saved: Floats,
+        fixed: Floats,
+        x: Floats,
         reward: float,
-        next_x: Any,
+        next_x: Floats,
         discount: float,
         ratio: float,
         terminated: float,

@@ -178,7 +178,7 @@ def _kernel(plan: Plan, shared: bool, rotated: bool) -> Callable[..., None]:
         return Change(*traces, shrink, 0.0, Move(*w), Move(*h))
 
     @inlined
-    def sweep(table: Any, cells: Any, form: Any, done: Any, ahead: Any) -> None:
+    def sweep(table: Floats, cells: Any, form: Floats, done: Any, ahead: Any) -> None:
         """Apply a row's change, if `done` has one, and take the dot products of the row `ahead`."""
         zero = zeros(table, PACK)
         sums, squares = Dots(zero, zero, zero, zero, zero, zero, zero, 0.0, 0.0, 0.0), zero
@@ -208,12 +208,12 @@ def _kernel(plan: Plan, shared: bool, rotated: bool) -> Callable[..., None]:
             store(cells.dots, (_DOT.x_change, 0), zero + sums.x_change)
 
     @inlined
-    def add_error(table: Any, cells: Any, form: Any, floor: float, sums: Any) -> None:
+    def add_error(table: Floats, cells: Any, form: Floats, floor: float, sums: Floats) -> None:
         zero = zeros(table, PACK)
         squares = load(cells.squared_error, (0, 0), zero) if rotated else unrotated_squares(table, form, zero)
         store(sums, (0,), load(sums, (0,), zero) + square_root(squares + floor))
 
-    def learn(tables: Any, cells: Any, sums: Any, form: Any, floor: float, timing: Any, stream: Any) -> None:
+    def learn(tables: Floats, cells: Any, sums: Floats, form: Floats, floor: float, timing: Any, stream: Any) -> None:
         assert tables.shape[2:] == (vector_count, PACK)  # This lets the compiler work out addresses.
         times, order, cut_off, rows, vectors = stream
         last = len(order) - 1

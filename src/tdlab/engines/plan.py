@@ -1,10 +1,11 @@
 """What is fixed when a kernel is compiled, and the scalars that pass in and out of one."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numba import types
+from numpy.typing import NDArray
 
 from tdlab.arrays import Floats
 from tdlab.compiling import inlined, read_only
@@ -99,6 +100,9 @@ class Change(NamedTuple):
     h: Move
 
 
+RowArrays: TypeAlias = tuple[NDArray[Any], ...]
+"""An array for each field of `Row`."""
+
 ROWS_TYPE = types.Tuple([read_only(kind) for kind in Row.__annotations__.values()])
 COLUMNS_TYPE = types.Tuple([read_only(kind, 2) for kind in Row.__annotations__.values()])
 STEPS, SCALE = ScalarState._fields.index("steps"), ScalarState._fields.index("scale")
@@ -106,8 +110,7 @@ SETTINGS_TYPE = types.NamedUniTuple(types.float64, len(Settings._fields), Settin
 _UNKNOWN = np.float64(math.nan)
 
 
-def rows_of(data: Transitions, step_sizes: Floats, secondary_step_sizes: Floats) -> tuple[Any, ...]:
-    """An array for each field of `Row`."""
+def rows_of(data: Transitions, step_sizes: Floats, secondary_step_sizes: Floats) -> RowArrays:
     chances = np.broadcast_to(_UNKNOWN, len(data)) if data.target_probabilities is None else data.target_probabilities
     known = (data.rewards, data.discount, data.ratios, data.terminated, data.truncated, chances, data.interest)
     return (*known, step_sizes, secondary_step_sizes)
@@ -120,7 +123,7 @@ def read_row(rows: Any, t: Any) -> Row:
 
 
 @inlined
-def column_of(rows: Any, k: int) -> Any:
+def column_of(rows: RowArrays, k: int) -> RowArrays:
     """One prediction's rows, where each array has a column for each prediction."""
     known = (rows[0][:, k], rows[1][:, k], rows[2][:, k], rows[3][:, k], rows[4][:, k], rows[5][:, k], rows[6][:, k])
     return (*known, rows[7][:, k], rows[8][:, k])

@@ -107,7 +107,7 @@ class _RotatedError(QuadraticError):
 def _kernel() -> Callable[..., None]:
     """BLAS would start threads inside a sweep's own, and may round a row according to how many there are."""
 
-    def prepare(features: Any, next_features: Any, discounts: Any, basis: Any, vectors: Any) -> None:
+    def prepare(features: Floats, next_features: Floats, discounts: Floats, basis: Floats, vectors: Floats) -> None:
         zero, size = zeros(basis, _COLUMNS_AT_ONCE), features.shape[1]
         for row in range(len(features)):
             for column in range(0, size, _COLUMNS_AT_ONCE):
@@ -127,14 +127,14 @@ def _kernel() -> Callable[..., None]:
 
 
 @inlined
-def plus_axis(squares: Any, form: Any, axis: int, w: Any) -> Any:
+def plus_axis(squares: Any, form: Floats, axis: int, w: Any) -> Any:
     """Add one principal axis's part of the squared error."""
     gap = form[axis, 0] * w - form[axis, 1]
     return squares + gap * gap
 
 
 @inlined
-def unrotated_squares(table: Any, form: Any, zero: Any) -> Any:
+def unrotated_squares(table: Floats, form: Floats, zero: Any) -> Any:
     """The squared error above the floor, of a pack of lanes whose weights are `table[:, 0]`.
 
     Four rows go at a time, so that each load of w serves four sums that don't wait on one another.

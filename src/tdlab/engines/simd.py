@@ -14,6 +14,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numpy.typing import DTypeLike
 
 from tdlab.arrays import Floats
 from tdlab.engines.target import CACHE_LINE_BYTES
@@ -22,7 +23,7 @@ _FLAGS = ("reassoc", "contract")
 _INT32 = ir.IntType(32)
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Floats:
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Floats:
     """Zeros that start on a cache line, so that no pack straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(size + CACHE_LINE_BYTES, np.uint8)

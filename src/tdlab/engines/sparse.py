@@ -14,12 +14,34 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tdlab.arrays import Floats, Integers, as_sparse
 from tdlab.compiling import inlined, read_only, variant
 from tdlab.engines.base import Engine
-from tdlab.engines.csr import csr_arrays, entries, gather, is_one_hot, own_products, prefetch_row, scatter
-from tdlab.engines.plan import ROWS_TYPE, SETTINGS_TYPE, Change, Plan, Row, Settings, read_row, read_tally, write_fields
+from tdlab.engines.csr import (
+    CsrArrays,
+    CsrRow,
+    csr_arrays,
+    entries,
+    gather,
+    is_one_hot,
+    own_products,
+    prefetch_row,
+    scatter,
+)
+from tdlab.engines.plan import (
+    ROWS_TYPE,
+    SETTINGS_TYPE,
+    Change,
+    Plan,
+    Row,
+    RowArrays,
+    Settings,
+    read_row,
+    read_tally,
+    write_fields,
+)
 from tdlab.engines.scalars import continuation, is_sound, plus, scalar_step
 from tdlab.engines.simd import aligned_zeros, is_absent, lane, load, prefetch, store, with_lane, zeros
 from tdlab.rules import Dots
@@ -108,7 +130,7 @@ class SparseEngine(Engine):
     def _products(self) -> Floats:
         return split_scalars(self._carried, self.tally)[2]
 
-    def learn(self, data: Transitions, rows: tuple[Any, ...]) -> bool:
+    def learn(self, data: Transitions, rows: RowArrays) -> bool:
         pair = [csr_arrays(as_sparse(x)) for x in (data.features, data.next_features)]
         learn = _kernel(self.plan, *(tuple(array.dtype for array in arrays) for arrays in pair))
         carried = (self._pending, self._scales, self._products, self.tally[0])
@@ -151,7 +173,7 @@ def row_loop(plan: Plan) -> Callable[..., bool]:
     keeps_z_z = secondary or "z_z" in plan.rule.reads
 
     @inlined
-    def as_pack(table: Any, numbers: Columns) -> Any:
+    def as_pack(table: Floats, numbers: Columns) -> Any:
         pack = with_lane(zeros(table, width), numbers.w, w_at)
         pack = with_lane(pack, numbers.h, h_at) if secondary else pack
         pack = with_lane(pack, numbers.u, u_at) if traced else pack
@@ -159,7 +181,7 @@ def row_loop(plan: Plan) -> Callable[..., bool]:
         return with_lane(pack, numbers.y, y_at) if hybrid else pack
 
     @inlined
-    def dots_with(table: Any, x: Any) -> Columns:
+    def dots_with(table: Floats, x: CsrRow) -> Columns:
         """A one-hot row is read number by number. In a pack, h would wait for the last step's change to w."""
         if is_one_hot(x):
             at, by = x[2][x[0]], x[3][x[0]]
@@ -168,7 +190,7 @@ def row_loop(plan: Plan) -> Callable[..., bool]:
         return Columns(lane(sums, w_at), lane(sums, h_at), lane(sums, u_at), 0.0, lane(sums, y_at))
 
     @inlined
-    def add_one(table: Any, at: Any, value: float, amounts: Columns) -> None:
+    def add_one(table: Floats, at: Any, value: float, amounts: Columns) -> None:
         if not is_absent(amounts.w):
             table[at, w_at] += value * amounts.w
         if secondary and not is_absent(amounts.h):
@@ -177,7 +199,7 @@ def row_loop(plan: Plan) -> Callable[..., bool]:
             table[at, lag_at] += value * amounts.lag
 
     @inlined
-    def add(table: Any, amounts: Columns, x: Any) -> None:
+    def add(table: Floats, amounts: Columns, x: CsrRow) -> None:
         if is_absent(amounts.w) and is_absent(amounts.h):
             return
         if is_one_hot(x):
@@ -186,7 +208,7 @@ def row_loop(plan: Plan) -> Callable[..., bool]:
             scatter(table, as_pack(table, amounts), x)
 
     @inlined
-    def add_to_trace(table: Any, live: Any, live_count: Any, amounts: Columns, x: Any) -> Any:
+    def add_to_trace(table: Floats, live: Integers, live_count: Any, amounts: Columns, x: CsrRow) -> Any:
         """As `add`, for the traces too. Whether a feature is live is too hard to predict for a branch."""
         (start, stop, columns, values), added = x, as_pack(table, amounts)
         for k in range(start, stop):
@@ -204,7 +226,9 @@ def row_loop(plan: Plan) -> Callable[..., bool]:
         return live_count
 
     @inlined
-    def fold(table: Any, live: Any, live_count: Any, c: Pending, scales: Scales, newest: float, gain: float) -> Any:
+    def fold(
+        table: Floats, live: Integers, live_count: Any, c: Pending, scales: Scales, newest: float, gain: float
+    ) -> Any:
         """Apply c and the traces' scales. Entries that are negligible beside the newest stop being live."""
         pending, kept = as_pack(table, Columns(c.w, c.h, 0.0, c.lag, 0.0)), np.uint64(0)
         far = table.size > _CACHED_ENTRIES
@@ -223,7 +247,9 @@ def row_loop(plan: Plan) -> Callable[..., bool]:
         return kept
 
     @inlined
-    def measure(table: Any, c: Pending, scales: Scales, products: Products, x: Any, next_x: Any, row: Row) -> Any:
+    def measure(
+        table: Floats, c: Pending, scales: Scales, products: Products, x: CsrRow, next_x: CsrRow, row: Row
+    ) -> Any:
         """The rule's dot products, and y·x."""
         now, then, discount = dots_with(table, x), dots_with(table, next_x), continuation(row)
         w_x, w_next, h_x = now.w, then.w, now.h
@@ -237,7 +263,7 @@ def row_loop(plan: Plan) -> Callable[..., bool]:
 
     @inlined
     def products_after(
-        table: Any, scales: Scales, old: Products, dot: Dots, y_x: float, change: Change, x: Any, next_x: Any
+        table: Floats, scales: Scales, old: Products, dot: Dots, y_x: float, change: Change, x: CsrRow, next_x: CsrRow
     ) -> Products:
         """x must be in the traces already."""
         (decay, gain, y_decay), h, kept = change[:3], change.h, 1 - change.h_shrink
@@ -254,7 +280,7 @@ def row_loop(plan: Plan) -> Callable[..., bool]:
         return Products(h_z, z_z, h_y, y_z)
 
     @inlined
-    def shrink(table: Any, c: Pending, scales: Scales, share: float) -> tuple[Pending, Scales]:
+    def shrink(table: Floats, c: Pending, scales: Scales, share: float) -> tuple[Pending, Scales]:
         """Only when the scale of h is about to leave the range of floats does this touch every feature."""
         scale = scales.h * (1 - share)
         if not _SMALLEST_H_SCALE < abs(scale) < 1 / _SMALLEST_H_SCALE:
@@ -270,7 +296,14 @@ def row_loop(plan: Plan) -> Callable[..., bool]:
         return Columns(to_w, to_h if is_unscaled else to_h / scales.h, 0.0, change.age * to_w, 0.0)
 
     def learn(
-        table: Any, live: Any, counter: Any, saved: Any, settings: Settings, rows: Any, features: Any, successors: Any
+        table: Floats,
+        live: Integers,
+        counter: Integers,
+        saved: Any,
+        settings: Settings,
+        rows: Any,
+        features: CsrArrays,
+        successors: CsrArrays,
     ) -> bool:
         assert table.shape[1] == width  # Lets the compiler index rows with a shift.
         count, far = np.uint64(len(rows[0])), table.size > _CACHED_ENTRIES
@@ -318,7 +351,7 @@ def row_loop(plan: Plan) -> Callable[..., bool]:
 
 
 @functools.cache
-def _kernel(plan: Plan, *matrix_dtypes: tuple[Any, ...]) -> Callable[..., bool]:
+def _kernel(plan: Plan, *matrix_dtypes: tuple[DTypeLike, ...]) -> Callable[..., bool]:
     matrices = [numba.types.Tuple([read_only(dtype, 1, "C") for dtype in dtypes]) for dtypes in matrix_dtypes]
     state = (numba.float64[:, ::1], numba.uint32[::1], numba.uint64[::1], numba.types.UniTuple(numba.float64[::1], 4))
     return variant(row_loop(plan), (*state, SETTINGS_TYPE, ROWS_TYPE, *matrices), plan.identity)

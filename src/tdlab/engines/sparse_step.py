@@ -8,7 +8,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from tdlab.arrays import Floats, Integers, sparse_entries
+from tdlab.arrays import Flags, Floats, Integers, sparse_entries
 from tdlab.compiling import inlined, kernel, read_only, variant
 from tdlab.engines import DECLINED, TAKEN
 from tdlab.engines.plan import STEPS, Plan
@@ -35,7 +35,7 @@ def single_step(engine: SparseEngine, step_size: float, secondary_step_size: flo
 
 
 def tiled_step(
-    engine: SparseEngine, step_size: float, secondary_step_size: float, coder: RowCoder, dtype: np.dtype[Any]
+    engine: SparseEngine, step_size: float, secondary_step_size: float, coder: RowCoder, dtype: np.dtype[np.floating]
 ) -> Callable[..., int]:
     """The same for a tile coder's inputs. To `TAKEN` it adds how many of the two were out of range.
 
@@ -57,7 +57,9 @@ def value(engine: SparseEngine, columns: Integers, values: Floats) -> float:
 
 
 @kernel
-def _value(table: Any, carried: Floats, tally: Floats, u_at: int, lag_at: int, columns: Any, values: Floats) -> float:
+def _value(
+    table: Floats, carried: Floats, tally: Floats, u_at: int, lag_at: int, columns: Integers, values: Floats
+) -> float:
     if not _are_usable(columns, values, len(table)):
         return math.nan
     c, total = Pending(carried[0], carried[1], carried[2]), 0.0
@@ -78,7 +80,7 @@ def _entries_step(plan: Plan) -> Callable[..., int]:
     learn = inlined(row_loop(plan))
 
     @inlined
-    def take(state: Any, fixed: Any, x: Any, next_x: Any, scalars: Any) -> int:
+    def take(state: Any, fixed: Floats, x: Any, next_x: Any, scalars: Any) -> int:
         table, live, counter, carried, tally = state
         (settings, rows), steps = one_row(fixed, *scalars), tally[STEPS]
         pair = ((0, len(x[0])), x[0], x[1]), ((0, len(next_x[0])), next_x[0], next_x[1])
@@ -89,29 +91,29 @@ def _entries_step(plan: Plan) -> Callable[..., int]:
 
 
 @inlined
-def _are_usable(columns: Any, values: Any, feature_count: int) -> bool:
+def _are_usable(columns: Integers, values: Floats, feature_count: int) -> bool:
     usable = len(columns) == len(values)
     for k in range(min(len(columns), len(values))):
         usable &= (columns[k] >= 0) & (columns[k] < feature_count) & math.isfinite(values[k])
     return usable
 
 
-def _entries_kernel(plan: Plan, index_dtype: np.dtype[Any], dtype: np.dtype[Any]) -> Callable[..., int]:
+def _entries_kernel(plan: Plan, index_dtype: np.dtype[np.integer], dtype: np.dtype[np.floating]) -> Callable[..., int]:
     if index_dtype not in _INDEX_DTYPES or dtype not in _DTYPES:
         return lambda *_: DECLINED
     take = _entries_step(plan)
 
     def step(
-        table: Any,
-        live: Any,
-        counter: Any,
-        carried: Any,
-        tally: Any,
-        fixed: Any,
-        columns: Any,
-        values: Any,
-        next_columns: Any,
-        next_values: Any,
+        table: Floats,
+        live: Integers,
+        counter: Integers,
+        carried: Floats,
+        tally: Floats,
+        fixed: Floats,
+        columns: Integers,
+        values: Floats,
+        next_columns: Integers,
+        next_values: Floats,
         reward: float,
         discount: float,
         ratio: float,
@@ -130,23 +132,23 @@ def _entries_kernel(plan: Plan, index_dtype: np.dtype[Any], dtype: np.dtype[Any]
 
 
 @functools.cache
-def _tiled_kernel(plan: Plan, dtype: np.dtype[Any]) -> Callable[..., int]:
+def _tiled_kernel(plan: Plan, dtype: np.dtype[np.floating]) -> Callable[..., int]:
     take = _entries_step(plan)
 
     def tiled(
-        table: Any,
-        live: Any,
-        counter: Any,
-        carried: Any,
-        tally: Any,
-        fixed: Any,
-        box: Any,
-        grids: Any,
-        used: Any,
-        active: Any,
-        inputs: Any,
+        table: Floats,
+        live: Integers,
+        counter: Integers,
+        carried: Floats,
+        tally: Floats,
+        fixed: Floats,
+        box: Floats,
+        grids: Integers,
+        used: Flags,
+        active: Integers,
+        inputs: Floats,
         reward: float,
-        next_inputs: Any,
+        next_inputs: Floats,
         discount: float,
         ratio: float,
         terminated: float,

@@ -5,12 +5,14 @@ live. With sparse rows a feature is woken when it is active, and goes back to re
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from tdlab.arrays import Flags, Floats, Integers
 from tdlab.compiling import inlined, kernel
 from tdlab.engines import DECLINED, DIVERGED, TAKEN
+from tdlab.engines.csr import CsrArrays
 from tdlab.errors import GROWTH_LIMIT
 
 # What a feature keeps at rest too. The lag is what the mean of the weights trails the last by, times the steps.
@@ -38,7 +40,14 @@ class Settings(NamedTuple):
 
 
 @kernel
-def learn_dense(table: Any, tally: Any, settings: Settings, features: Any, next_features: Any, rows: Any) -> int:
+def learn_dense(
+    table: Floats,
+    tally: Floats,
+    settings: Settings,
+    features: Floats,
+    next_features: Floats,
+    rows: tuple[Floats, Floats, Flags],
+) -> int:
     """The number of rows taken, or DIVERGED."""
     rewards, discounts, cuts = rows
     for t in range(len(features)):
@@ -49,7 +58,14 @@ def learn_dense(table: Any, tally: Any, settings: Settings, features: Any, next_
 
 @kernel
 def learn_one(
-    table: Any, tally: Any, values: Any, x: Any, next_x: Any, reward: float, discount: float, cut: bool
+    table: Floats,
+    tally: Floats,
+    values: tuple[float, ...],
+    x: Floats,
+    next_x: Floats,
+    reward: float,
+    discount: float,
+    cut: bool,
 ) -> int:
     """As `learn_dense`, for one unchecked row, which is not taken if it looks wrong. Plain tuples pass faster."""
     if not (len(x) == len(next_x) == table.shape[1] and 0 <= discount <= 1):
@@ -64,7 +80,14 @@ def learn_one(
 
 @kernel
 def learn_sparse(
-    table: Any, owners: Any, resting: Any, tally: Any, settings: Settings, features: Any, next_features: Any, rows: Any
+    table: Floats,
+    owners: Integers,
+    resting: Floats,
+    tally: Floats,
+    settings: Settings,
+    features: CsrArrays,
+    next_features: CsrArrays,
+    rows: tuple[Floats, Floats, Flags],
 ) -> int:
     """The number of rows taken before the table ran out of room, or DIVERGED."""
     rewards, discounts, cuts = rows
@@ -98,7 +121,14 @@ def learn_sparse(
 
 @inlined
 def _dense_step(
-    table: Any, tally: Any, settings: Settings, x: Any, next_x: Any, reward: float, discount: float, cut: bool
+    table: Floats,
+    tally: Floats,
+    settings: Settings,
+    x: Floats,
+    next_x: Floats,
+    reward: float,
+    discount: float,
+    cut: bool,
 ) -> bool:
     next_value = 0.0
     for i in range(len(x)):
@@ -108,11 +138,11 @@ def _dense_step(
 
 @inlined
 def _step(
-    table: Any,
+    table: Floats,
     live: int,
-    tally: Any,
+    tally: Floats,
     settings: Settings,
-    x: Any,
+    x: Floats,
     target: float,
     reward: float,
     discount: float,
@@ -146,7 +176,7 @@ def _step(
 
 
 @inlined
-def _extend_traces(table: Any, live: int, x: Any, share: float, overlap: float) -> None:
+def _extend_traces(table: Floats, live: int, x: Floats, share: float, overlap: float) -> None:
     for i in range(live):
         fresh, trace = share * table[STEP_SIZE, i] * x[i], table[TRACE, i]
         table[FRESH, i] = fresh
@@ -158,7 +188,7 @@ def _extend_traces(table: Any, live: int, x: Any, share: float, overlap: float) 
 
 
 @inlined
-def _back_off(table: Any, live: int, x: Any, log_decay: float) -> None:
+def _back_off(table: Floats, live: int, x: Floats, log_decay: float) -> None:
     for field in (H, NEXT_H, BAR):
         for i in range(live):
             table[field, i] = 0.0
@@ -168,7 +198,7 @@ def _back_off(table: Any, live: int, x: Any, log_decay: float) -> None:
 
 
 @inlined
-def _adapt_step_sizes(table: Any, live: int, settings: Settings, error: float) -> None:
+def _adapt_step_sizes(table: Floats, live: int, settings: Settings, error: float) -> None:
     for i in range(live):
         size = table[STEP_SIZE, i]
         if table[P, i] != 0:
@@ -177,7 +207,7 @@ def _adapt_step_sizes(table: Any, live: int, settings: Settings, error: float) -
 
 
 @inlined
-def _move_weights(table: Any, live: int, error: float, value_change: float, decay: float, steps: float) -> None:
+def _move_weights(table: Floats, live: int, error: float, value_change: float, decay: float, steps: float) -> None:
     for i in range(live):
         change = error * table[TRACE, i] - value_change * table[FRESH, i]
         table[CHANGE, i] = change
@@ -193,7 +223,7 @@ def _move_weights(table: Any, live: int, error: float, value_change: float, deca
 
 
 @inlined
-def _wake(table: Any, owners: Any, resting: Any, tally: Any, feature: Any) -> int:
+def _wake(table: Floats, owners: Integers, resting: Floats, tally: Floats, feature: int) -> int:
     """The feature's column, which is a new one if it was at rest."""
     if resting[feature, COLUMN] == 0:
         column = int(tally[LIVE])
@@ -208,7 +238,7 @@ def _wake(table: Any, owners: Any, resting: Any, tally: Any, feature: Any) -> in
 
 
 @inlined
-def _rest(table: Any, owners: Any, resting: Any, tally: Any, column: int) -> None:
+def _rest(table: Floats, owners: Integers, resting: Floats, tally: Floats, column: int) -> None:
     """Take a feature out of the table, and fill its column with the last one."""
     feature, last = owners[column], int(tally[LIVE]) - 1
     for field in range(KEPT):

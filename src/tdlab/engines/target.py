@@ -1,11 +1,12 @@
 """The vector registers of the processor that Numba compiles for, and every width that follows from them."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from llvmlite import binding
 from numba.core.registry import cpu_target
+from numpy.typing import DTypeLike
 
 CACHE_LINE_BYTES = 64
 BLOCK_STEPS = 6
@@ -22,11 +23,11 @@ class Target(NamedTuple):
     register_bytes: int
     registers: int
 
-    def lanes(self, dtype: Any) -> int:
+    def lanes(self, dtype: DTypeLike) -> int:
         """The numbers in one register."""
         return self.register_bytes // int(np.dtype(dtype).itemsize)
 
-    def row_lanes(self, dtype: Any, feature_count: int, vector_count: int) -> int:
+    def row_lanes(self, dtype: DTypeLike, feature_count: int, vector_count: int) -> int:
         """The features in a pack of the dense engine.
 
         Two registers to a pack give two chains of additions that don't wait on each other, if there is room for them.
@@ -37,7 +38,7 @@ class Target(NamedTuple):
         registers = 2 if self.registers > 16 or vector_count <= 2 else 1
         return min(registers * self.register_bytes, CACHE_LINE_BYTES) // itemsize
 
-    def slab_lanes(self, dtype: Any) -> int:
+    def slab_lanes(self, dtype: DTypeLike) -> int:
         """The predictions in the blocked engine's tile: a register each step and one for w, and one to broadcast."""
         return self.lanes(dtype) * ((self.registers - 1) // (BLOCK_STEPS + 1))
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from tdlab.arrays import Floats
 from tdlab.compiling import inlined
 from tdlab.engines.plan import Change, Plan
 from tdlab.engines.simd import load, store
@@ -37,12 +38,12 @@ def accumulate(sums: Dots, vectors: Vectors, x: Any, change: Any) -> Dots:
 
 
 @inlined
-def _load_one(table: Any, index: tuple[int, int, int], zero: Any) -> Any:
+def _load_one(table: Floats, index: tuple[int, int, int], zero: Any) -> Any:
     return table[index]
 
 
 @inlined
-def _store_one(table: Any, index: tuple[int, int, int], value: float) -> None:
+def _store_one(table: Floats, index: tuple[int, int, int], value: float) -> None:
     table[index] = value
 
 
@@ -58,7 +59,7 @@ def table_access(plan: Plan, shared: bool = False) -> tuple[Callable[..., Vector
     column = Vectors(*plan.columns)
 
     @inlined
-    def read(table: Any, at: int, zero: Any) -> Vectors:
+    def read(table: Floats, at: int, zero: Any) -> Vectors:
         return Vectors(
             load(table, (at, column.w, 0), zero),
             load(table, (at, column.h, 0), zero),
@@ -68,7 +69,7 @@ def table_access(plan: Plan, shared: bool = False) -> tuple[Callable[..., Vector
         )
 
     @inlined
-    def write(table: Any, at: int, vectors: Vectors) -> Vectors:
+    def write(table: Floats, at: int, vectors: Vectors) -> Vectors:
         store(table, (at, column.w, 0), vectors.w)
         if secondary:
             store(table, (at, column.h, 0), vectors.h)

@@ -9,12 +9,13 @@ from dataclasses import FrozenInstanceError, dataclass
 from typing import Any, ClassVar, Self, TypeAlias, TypeGuard
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 from scipy import sparse
 
 from tdlab import checks, features, frames
-from tdlab.archive import write_archive
+from tdlab.archive import Contents, write_archive
 from tdlab.arrays import Floats, Integers, Matrix, Sparse, sparse_vector
+from tdlab.checks import MatrixLike
 from tdlab.errors import InputError
 from tdlab.files import PathLike
 from tdlab.parameters import Parameters
@@ -42,7 +43,7 @@ class FeatureMap(Parameters, ABC):
         if "name" in vars(cls):
             _KINDS[cls.name] = cls
 
-    def __new__(cls, *settings: Any, **named: Any) -> Self:
+    def __new__(cls, *settings: object, **named: object) -> Self:
         # scikit-learn keeps notes of its own on a pipeline's steps. A frozen dataclass forbids them, and can't define
         # these methods in its body.
         if cls.__setattr__ is not _set_note:
@@ -50,17 +51,17 @@ class FeatureMap(Parameters, ABC):
                 setattr(cls, name, method)
         return super().__new__(cls)
 
-    def __call__(self, inputs: Any) -> Any:
+    def __call__(self, inputs: MatrixLike) -> Any:
         """The features of each row of a matrix, or of one row. One row of a sparse map is a one-dimensional array."""
         if is_plain_row(inputs):
             return self._apply_to_row(inputs)
         rows = as_rows(self._in_order(inputs))
-        if np.ndim(inputs) < 2:
+        if checks.dimensions(inputs) < 2:
             return self._apply_to_row(rows[0])
         self.width(rows.shape[1])
         return self._apply(rows)
 
-    def fit(self, inputs: Any, y: object = None) -> Self:
+    def fit(self, inputs: MatrixLike, y: object = None) -> Self:
         """A copy in which whatever was left out, such as ranges, is taken from these rows. `y` is ignored."""
         rows = as_rows(self._in_order(inputs))
         if not len(rows):
@@ -69,11 +70,11 @@ class FeatureMap(Parameters, ABC):
         fitted._set(_columns=self._columns or frames.column_names(inputs))
         return fitted
 
-    def transform(self, inputs: Any) -> Any:
+    def transform(self, inputs: MatrixLike) -> Any:
         """The same as calling the map."""
         return self(inputs)
 
-    def fit_transform(self, inputs: Any, y: object = None) -> Any:
+    def fit_transform(self, inputs: MatrixLike, y: object = None) -> Any:
         """Fit this very map afresh, as a scikit-learn `Pipeline` expects, and give the rows' features."""
         unfitted = self.clone()
         fitted = unfitted.fit(inputs)
@@ -118,7 +119,7 @@ class FeatureMap(Parameters, ABC):
             result[0] if isinstance(result, np.ndarray) else sparse_vector(result.indices, result.data, result.shape[1])
         )
 
-    def _in_order(self, inputs: Any) -> Any:
+    def _in_order(self, inputs: MatrixLike) -> MatrixLike:
         return frames.in_order("inputs", inputs, self._columns)
 
     def _arguments(self) -> dict[str, Any]:
@@ -141,22 +142,22 @@ class FeatureMap(Parameters, ABC):
         description, arrays = self.to_archive()
         write_archive(path, {"kind": self.kind, **description}, arrays)
 
-    def to_archive(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def to_archive(self) -> Contents:
         given = super()._arguments()
         settings = {name: value if value is None else np.asarray(value).tolist() for name, value in given.items()}
         return {"map": self.name, "settings": settings, "columns": self._columns}, {}
 
     @staticmethod
-    def from_archive(description: Mapping[str, Any], arrays: Mapping[str, Any]) -> "FeatureMap":
+    def from_archive(description: Mapping[str, Any], arrays: Mapping[str, Matrix]) -> "FeatureMap":
         restored = map_named(description["map"])._restore(description, arrays)
         restored._set(_columns=frames.stored_names(description.get("columns")))
         return restored
 
     @classmethod
-    def _restore(cls, description: Mapping[str, Any], arrays: Mapping[str, Any]) -> Self:
+    def _restore(cls, description: Mapping[str, Any], arrays: Mapping[str, Matrix]) -> Self:
         return cls(**description["settings"])
 
-    def _set(self, **values: Any) -> None:
+    def _set(self, **values: object) -> None:
         vars(self).update(values)
 
     def _within(self, width: int, most: int, remedy: str) -> int:
@@ -165,7 +166,7 @@ class FeatureMap(Parameters, ABC):
             raise InputError(f"{self.name} would make {count} features, and the limit is {most:,}. {remedy}")
         return width
 
-    def _by_input(self, name: str, inputs: int) -> Any:
+    def _by_input(self, name: str, inputs: int) -> NDArray[Any]:
         """A setting that is one value for all inputs, or one for each."""
         values = np.asarray(getattr(self, name))
         if values.shape not in ((), (inputs,)):
@@ -201,20 +202,20 @@ def is_plain_row(inputs: object) -> TypeGuard[Floats]:
     return type(inputs) is np.ndarray and inputs.ndim == 1 and inputs.dtype in _FLOATS and len(inputs) > 0
 
 
-def as_rows(inputs: Any) -> Floats:
+def as_rows(inputs: MatrixLike) -> Floats:
     """One row or a matrix, as a contiguous float64 matrix of finite numbers."""
     return _contiguous(checks.bounded_array("inputs", _numbers(inputs)))
 
 
-def as_unread_rows(inputs: Any) -> Floats:
+def as_unread_rows(inputs: MatrixLike) -> Floats:
     """As `as_rows`, for a map that notices by itself a number that isn't finite."""
     return _contiguous(_numbers(inputs))
 
 
-def _numbers(inputs: Any) -> Floats:
+def _numbers(inputs: MatrixLike) -> Floats:
     if sparse.issparse(inputs):
         checks.require_sound_indices("inputs", inputs)
-        inputs = inputs.toarray()  # type: ignore[attr-defined]
+        inputs = inputs.toarray()
     return checks.float_array("inputs", inputs)
 
 
@@ -224,7 +225,7 @@ def _contiguous(rows: Floats) -> Floats:
     return np.array(rows, np.float64, copy=None, order="C", ndmin=2)
 
 
-def room_for(rows: int, columns: int, dtype: Any = np.float64) -> Any:
+def room_for(rows: int, columns: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     if rows * columns > MOST_NUMBERS:
         raise InputError(f"{rows:,} rows of {columns:,} features are too many at once. Give the rows in batches.")
     return np.empty((rows, columns), dtype)
@@ -242,7 +243,7 @@ def ones_at(columns: Integers, width: int) -> Sparse:
     return sparse.csr_array((np.ones(columns.size, np.float32), columns.ravel(), starts), (len(columns), width))
 
 
-def counts(name: str, values: Any, most: int, least: int = 1) -> None:
+def counts(name: str, values: ArrayLike, most: int, least: int = 1) -> None:
     """Require a whole number within these bounds, or a list of them."""
     for value in np.ravel(values).tolist() or [values]:
         if checks.count(name, value, least) > most:

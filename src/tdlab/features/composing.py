@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from tdlab.archive import within
-from tdlab.arrays import Floats, Matrix, as_sparse
+from tdlab.archive import Contents, within
+from tdlab.arrays import Floats, Matrix, as_dense, as_sparse
+from tdlab.checks import MatrixLike
 from tdlab.errors import InputError
 from tdlab.features.base import MOST_SPARSE, Batches, FeatureMap, as_rows, counts, slices
 
@@ -70,7 +71,7 @@ class Composite(FeatureMap):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self.parts))})"
 
-    def __call__(self, inputs: Any) -> Any:
+    def __call__(self, inputs: MatrixLike) -> Any:
         before = [(each, dict(vars(each))) for each in self.walk()]
         try:
             return super().__call__(inputs)
@@ -92,13 +93,13 @@ class Composite(FeatureMap):
         for part in self.parts:
             part.reset()
 
-    def to_archive(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def to_archive(self) -> Contents:
         descriptions, arrays = zip(*(part.to_archive() for part in self.parts), strict=True)
         named = {f"{index}/{name}": array for index, own in enumerate(arrays) for name, array in own.items()}
         return {"map": self.name, "parts": descriptions, "columns": self._columns}, named
 
     @classmethod
-    def _restore(cls, description: Mapping[str, Any], arrays: Mapping[str, Any]) -> Self:
+    def _restore(cls, description: Mapping[str, Any], arrays: Mapping[str, Matrix]) -> Self:
         parts = enumerate(description["parts"])
         return cls(*(FeatureMap.from_archive(part, within(arrays, str(index))) for index, part in parts))
 
@@ -143,10 +144,10 @@ class Stack(Composite):
         return self._within(sum(part.width(inputs) for part in self.parts), MOST_SPARSE, "Use smaller parts.")
 
     def _apply(self, rows: Floats) -> Matrix:
-        blocks: list[Any] = [part._apply(rows) for part in self.parts]
+        blocks = [part._apply(rows) for part in self.parts]
         if any(map(sparse.issparse, blocks)):
             return sparse.hstack(list(map(as_sparse, blocks)), format="csr")
-        return np.hstack(blocks)
+        return np.hstack(list(map(as_dense, blocks)))
 
 
 def _width_to_pass_on(part: FeatureMap, inputs: int) -> int:

@@ -4,7 +4,6 @@ import dataclasses
 import json
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from tdlab.errors import InputError
 from tdlab.features.base import FeatureMap, map_named
@@ -55,7 +54,7 @@ def _position(name: str, columns: Sequence[str]) -> int:
     return columns.index(name) if name in columns else names.index(name.casefold())
 
 
-def _number(key: str, text: str) -> Any:
+def _number(key: str, text: str) -> object:
     try:
         return json.loads(text.lower()) if re.fullmatch(r"(?i)true|false|-?\d+", text) else float(text)
     except ValueError:

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tdlab import checks
-from tdlab.arrays import Floats
+from tdlab.archive import Contents, dense
+from tdlab.arrays import Floats, Matrix
 from tdlab.compiling import inlined, kernel
 from tdlab.errors import InputError
 from tdlab.features.base import MOST_DENSE, Batches, FeatureMap, room_for
@@ -67,13 +68,14 @@ class _Running(FeatureMap):
         self._set(_memory=memory)
         return features
 
-    def to_archive(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def to_archive(self) -> Contents:
         return super().to_archive()[0], {} if self._memory is None else {"memory": self._memory}
 
     @classmethod
-    def _restore(cls, description: Mapping[str, Any], arrays: Mapping[str, Any]) -> Self:
+    def _restore(cls, description: Mapping[str, Any], arrays: Mapping[str, Matrix]) -> Self:
         restored = super()._restore(description, arrays)
-        if (memory := arrays.get("memory")) is not None:
+        if "memory" in arrays:
+            memory = dense(arrays, "memory")
             if memory.shape != restored._blank(len(memory)).shape:
                 raise ValueError("the memory of a feature map doesn't match its settings")
             restored._set(_memory=memory.astype(np.float64))

@@ -4,10 +4,9 @@ import functools
 import itertools
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from tdlab import checks
 from tdlab.arrays import Floats, Integers
@@ -109,7 +108,7 @@ def _factors(inputs: int, degree: int) -> Integers:
 
 
 @kernel
-def _monomials(rows: Any, factors: Any, features: Any) -> None:
+def _monomials(rows: Floats, factors: Integers, features: Floats) -> None:
     for t in range(len(rows)):
         features[t, 0] = 1.0
         for k in range(len(factors)):
@@ -117,7 +116,7 @@ def _monomials(rows: Any, factors: Any, features: Any) -> None:
 
 
 @kernel
-def _grid_products(factors: Any, sides: Any, features: Any) -> None:
+def _grid_products(factors: NDArray[np.complex128], sides: Integers, features: Floats) -> None:
     """The real part of every product of one factor from each input: a multiplication a feature, not a cosine."""
     products = np.empty(features.shape[1], factors.dtype)
     for t in range(len(factors)):

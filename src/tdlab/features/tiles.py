@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from tdlab import checks
 from tdlab.arrays import Flags, Floats, Integers, Sparse, sparse_vector
+from tdlab.checks import MatrixLike
 from tdlab.compiling import inlined, kernel
 from tdlab.errors import InputError
 from tdlab.features.base import (
@@ -129,12 +130,12 @@ class Tiles(Ranged):
     def width(self, inputs: int) -> int:
         return int(self._layout(inputs).starts[-1])
 
-    def indices(self, inputs: Any) -> Integers:
+    def indices(self, inputs: MatrixLike) -> Integers:
         """The active features: `tilings` of them for one row, or for each row of a matrix."""
         if is_plain_row(inputs):
             return self._active_in_row(inputs)
         active = self._active(as_unread_rows(self._in_order(inputs)))
-        return active[0] if np.ndim(inputs) < 2 else active
+        return active[0] if checks.dimensions(inputs) < 2 else active
 
     def row_coder(self, inputs: int) -> RowCoder:
         """The first arguments of `locate_row`, with which a kernel can find the active features itself."""
@@ -200,7 +201,15 @@ class Aggregate(Tiles):
 
 @kernel
 def _locate(
-    rows: Any, low: Any, high: Any, tiles: Any, wrap: Any, strides: Any, shifts: Any, starts: Any, active: Any
+    rows: Floats,
+    low: Floats,
+    high: Floats,
+    tiles: Integers,
+    wrap: Flags,
+    strides: Integers,
+    shifts: Integers,
+    starts: Integers,
+    active: Integers,
 ) -> int:
     """Write each tile's number, modulo 2³², and count the rows that are out of range or not finite."""
     tilings, outside = active.shape[1], 0
@@ -273,7 +282,16 @@ def _locate_row(box: Floats, grids: Integers, used: Flags, row: Floats, active: 
 
 
 @inlined
-def _add_four(out: Any, starts: Any, here: Any, onward: Any, needed: Any, shifts: Any, i: int, first: bool) -> None:
+def _add_four(
+    out: Integers,
+    starts: Integers,
+    here: Integers,
+    onward: Integers,
+    needed: Integers,
+    shifts: Integers,
+    i: int,
+    first: bool,
+) -> None:
     """Four inputs a pass, since starting a loop over the grids costs more than running it."""
     at = np.uint64(i)
     a, b, c, d = at, at + np.uint64(1), at + np.uint64(2), at + np.uint64(3)
@@ -291,7 +309,7 @@ def _add_four(out: Any, starts: Any, here: Any, onward: Any, needed: Any, shifts
 
 
 @kernel
-def _hash(starts: Any, used: Any, active: Any) -> None:
+def _hash(starts: Integers, used: Flags, active: Integers) -> None:
     """Each grid has its own part of the table, so that a row's features never collide with each other."""
     numbers, room = active.ravel(), len(used) // active.shape[1]
     for k in range(len(numbers)):

@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from tdlab import checks, frames
-from tdlab.archive import within, write_archive
-from tdlab.arrays import Floats, Integers, are_within, sparse_entries
+from tdlab.archive import Contents, Storable, dense, within, write_archive
+from tdlab.arrays import Floats, Integers, Matrix, are_within, sparse_entries
+from tdlab.checks import MatrixLike
 from tdlab.engines import DECLINED, DIVERGED, TAKEN
 from tdlab.errors import DivergenceError, InputError
 from tdlab.files import PathLike
@@ -45,11 +46,11 @@ class State(ABC):
         return float(np.vdot(values, self.weights(columns))) if are_within(columns, values, width) else math.nan
 
     @abstractmethod
-    def arrays(self) -> dict[str, Any]:
+    def arrays(self) -> dict[str, Storable]:
         """All that is needed to carry on, in a form that doesn't depend on how it is computed."""
 
 
-StateType = TypeVar("StateType", bound=State)
+StateType = TypeVar("StateType", bound=State, covariant=True)
 Result = TypeVar("Result")
 
 
@@ -70,7 +71,7 @@ class _Progress(Generic[StateType]):
     def joint(self) -> bool:
         return len(self.states) < math.prod(self.shape[1:])
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"shortcut": None}
 
 
@@ -113,7 +114,7 @@ class Learner(Parameters, ABC, Generic[StateType]):
         """A new state, suited to rows like `first`."""
 
     @abstractmethod
-    def _resume(self, arrays: Mapping[str, Any], feature_count: int) -> StateType:
+    def _resume(self, arrays: Mapping[str, Matrix], feature_count: int) -> StateType:
         """The state that gave these arrays."""
 
     def _holds_all_predictions(self, first: Transitions) -> bool:
@@ -125,8 +126,8 @@ class Learner(Parameters, ABC, Generic[StateType]):
         if self.on_policy and np.abs(data.ratios - 1).max() > 1e-9:
             raise InputError(f"{self.name} is on-policy, but some ratios are not 1. Use TDC, or TD.")
 
-    def _shortcut(self, state: StateType) -> Callable[..., int] | None:
-        """A quick function of `step`'s arguments but the target probability, if there is one for this state."""
+    def _shortcut(self) -> Callable[..., int] | None:
+        """A quick function of `step`'s arguments but the target probability, if there is one for the first state."""
         return None
 
     def _in_turn(self, step: Callable[..., int]) -> Callable[..., int]:
@@ -146,7 +147,7 @@ class Learner(Parameters, ABC, Generic[StateType]):
         """Learn from the start. The trace is cut between passes."""
         checks.count("passes", passes)
 
-        def learn(state: StateType, rows: Transitions) -> None:
+        def learn(state: State, rows: Transitions) -> None:
             for _ in range(passes - 1):
                 state.learn(rows.cut_off())
             state.learn(rows)
@@ -159,9 +160,9 @@ class Learner(Parameters, ABC, Generic[StateType]):
 
     def step(
         self,
-        features: Any,
+        features: MatrixLike,
         reward: ArrayLike,
-        next_features: Any,
+        next_features: MatrixLike,
         discount: ArrayLike,
         ratio: ArrayLike = 1.0,
         terminated: bool = False,
@@ -187,15 +188,15 @@ class Learner(Parameters, ABC, Generic[StateType]):
         with self._turns.lock:
             self.partial_fit(one_transition(features, reward, next_features, discount, ratio, *extras))
             if len(self._progress.shape) == 1:
-                self._progress.shortcut = self._shortcut(self._progress.states[0])
+                self._progress.shortcut = self._shortcut()
         return self
 
-    def predict(self, features: Any) -> Any:
+    def predict(self, features: MatrixLike) -> Any:
         """The value of each row of a matrix, or of one feature vector. A new learner's are 0."""
         if (value := self._predict_one(features)) is not None:
             return value
         features = frames.in_order("features", features, self._progress.columns)
-        single = np.ndim(features) == 1
+        single = checks.dimensions(features) == 1
         matrix = checks.feature_matrix("features", as_row("features", features) if single else features)
         if not self._progress.states and self.initial_weights is None:
             checks.require_finite("features", matrix)
@@ -212,12 +213,12 @@ class Learner(Parameters, ABC, Generic[StateType]):
             raise InputError("The predictions overflowed. Give features on the scale of those that were learnt from.")
         return values[0] if single else values
 
-    def _predict_one(self, features: object) -> np.floating[Any] | None:
+    def _predict_one(self, features: object) -> np.floating | None:
         """One prediction for a plain vector, with few checks; None if it takes more than that."""
         shape = self._progress.shape
         if len(shape) != 1:
             return None
-        value: np.floating[Any]
+        value: np.floating
         if type(features) is np.ndarray and features.shape == shape and features.dtype.kind == "f":
             # Unlike `@`, this doesn't warn of an overflow.
             value = self._read(lambda states: np.vdot(features, states[0].weights(slice(None))))
@@ -257,8 +258,8 @@ class Learner(Parameters, ABC, Generic[StateType]):
             self._progress.shortcut = None
             write_archive(path, *self.to_archive())
 
-    def to_archive(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        arrays = {} if self.initial_weights is None else {"initial": self.initial_weights}
+    def to_archive(self) -> Contents:
+        arrays: dict[str, Storable] = {} if self.initial_weights is None else {"initial": self.initial_weights}
         for index, state in enumerate(self._states()):
             arrays |= {f"{index}/{name}": array for name, array in state.arrays().items()}
         settings = {name: schedules.describe(value) for name, value in self._settings().items()}
@@ -266,9 +267,9 @@ class Learner(Parameters, ABC, Generic[StateType]):
         return {"kind": "learner", "method": self.name, "settings": settings, **sizes}, arrays
 
     @classmethod
-    def from_archive(cls, description: Mapping[str, Any], arrays: Mapping[str, Any]) -> Self:
+    def from_archive(cls, description: Mapping[str, Any], arrays: Mapping[str, Matrix]) -> Self:
         settings = {name: schedules.revive(value) for name, value in description["settings"].items()}
-        learner = cls(initial_weights=arrays.get("initial"), **settings)
+        learner = cls(initial_weights=dense(arrays, "initial") if "initial" in arrays else None, **settings)
         feature_count, *predictions = shape = tuple(description["shape"])
         count = checks.count("states", description["states"])
         states = [learner._resume(within(arrays, str(index)), feature_count) for index in range(count)]
@@ -369,14 +370,19 @@ class Learner(Parameters, ABC, Generic[StateType]):
             raise InputError(f"This learner has {shape[0]} features, but these rows have {width}. Give the same ones.")
 
 
-def require_transitions(data: Any) -> None:
+def require_transitions(data: object) -> None:
     if not isinstance(data, Transitions):
         raise InputError(f"Learners take `Transitions(features, rewards, ...)`, not {type(data).__name__}.")
     data.require_intact()
 
 
 def one_transition(
-    features: Any, reward: Any, next_features: Any, discount: Any, ratio: Any, *rest: Any
+    features: MatrixLike,
+    reward: ArrayLike,
+    next_features: MatrixLike,
+    discount: ArrayLike,
+    ratio: ArrayLike,
+    *rest: Any,
 ) -> Transitions:
     """The arguments of `step`, as one row."""
     columns = frames.column_names(features)
@@ -386,11 +392,12 @@ def one_transition(
     return Transitions(x, rewards, next_x, discount, ratios, *rest)._named(columns)
 
 
-def as_row(name: str, features: Any) -> Any:
+def as_row(name: str, features: MatrixLike) -> Matrix:
     """One feature vector, dense or sparse, as a matrix of one row."""
     if is_sparse := sparse.issparse(features):
         checks.require_sound_indices(name, features)
     vector: Any = features if is_sparse else checks.float_array(name, features)
     if vector.shape[:-1] not in ((), (1,)):
         raise InputError(f"{name} must be one vector, but it has shape {vector.shape}.")
-    return vector if vector.ndim == 2 else vector.reshape(1, -1)
+    row: Matrix = vector if vector.ndim == 2 else vector.reshape(1, -1)
+    return row

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from typing import TypeGuard
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import sparse
 
 from tdlab import checks
+from tdlab.archive import Storable
 from tdlab.arrays import Floats, Integers, Matrix
 from tdlab.engines import DECLINED
 from tdlab.errors import InputError
@@ -63,7 +63,7 @@ class DifferentialState(State):
     def average_reward(self) -> Floats:
         return self.extra_feature * self.augmented.weights(np.array([self.feature_count]))
 
-    def arrays(self) -> dict[str, ArrayLike]:
+    def arrays(self) -> dict[str, Storable]:
         return self.augmented.arrays()
 
 
@@ -110,7 +110,8 @@ class DifferentialTD(Learner[DifferentialState]):
                 "an episode's last row lead to the next one's first features, or use TD for the values of episodes."
             )
 
-    def _shortcut(self, state: DifferentialState) -> Callable[..., int] | None:
+    def _shortcut(self) -> Callable[..., int] | None:
+        state = self._progress.states[0]
         if (augmented := state.augmented.single_step()) is None:
             return None
         extra, zero = np.array([state.extra_feature]), np.zeros(1)
@@ -130,7 +131,7 @@ class DifferentialTD(Learner[DifferentialState]):
     def _start(self, weights: Floats, first: Transitions) -> DifferentialState:
         return self._state(self._td()._start(np.append(weights, 0.0), first), len(weights))
 
-    def _resume(self, arrays: Mapping[str, ArrayLike], feature_count: int) -> DifferentialState:
+    def _resume(self, arrays: Mapping[str, Matrix], feature_count: int) -> DifferentialState:
         return self._state(self._td()._resume(arrays, feature_count + 1), feature_count)
 
     def _td(self) -> TD:

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from tdlab import checks
-from tdlab.archive import shaped_floats, within
-from tdlab.arrays import Floats, Integers
+from tdlab.archive import Contents, Storable, shaped_floats, within
+from tdlab.arrays import Floats, Integers, Matrix
 from tdlab.engines import sparse_step
 from tdlab.engines.blocked import BlockedEngine
 from tdlab.engines.dense import DenseEngine
@@ -87,7 +87,7 @@ class RuleState(State):
         step = self._scheduled_step if is_scheduled else self._engine_step(*self._step_sizes)
         return step if self.lookahead is None else self.lookahead.single_step(step, self.engine)
 
-    def tiled_step(self, coder: RowCoder, dtype: np.dtype[Any]) -> Callable[..., int] | None:
+    def tiled_step(self, coder: RowCoder, dtype: np.dtype[np.floating]) -> Callable[..., int] | None:
         """The same for a tile coder's inputs."""
         if not (self.is_plain and isinstance(self.engine, SparseEngine)):
             return None
@@ -104,8 +104,8 @@ class RuleState(State):
         sizes = (checks.number("step_size", size(steps), 0) if callable(size) else size for size in self._step_sizes)
         return self._engine_step(*sizes)(*row)
 
-    def arrays(self) -> dict[str, Any]:
-        arrays: dict[str, Any] = {name: self.engine.vector(name) for name in self.engine.plan.vectors}
+    def arrays(self) -> dict[str, Storable]:
+        arrays: dict[str, Storable] = {name: self.engine.vector(name) for name in self.engine.plan.vectors}
         if self.lookahead is not None and self.lookahead.waiting:
             waiting = Transitions.concatenate(self.lookahead.waiting)
             arrays |= {f"waiting/{name}": array for name, array in waiting.arrays().items()}
@@ -139,7 +139,7 @@ class RuleLearner(Learner[RuleState]):
             raise InputError(f"{kind} must subclass SecondaryLearner if its rule has secondary=True, and only then.")
         self.parameter()
 
-    def to_archive(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def to_archive(self) -> Contents:
         if (namesake := method_named(self.name).__qualname__) != type(self).__qualname__:
             raise InputError(f"This would load as {namesake}. Give {type(self).__name__} a `name` of its own.")
         return super().to_archive()
@@ -170,7 +170,8 @@ class RuleLearner(Learner[RuleState]):
         if "target_probability" in self.rule.reads and data.target_probabilities is None:
             raise InputError(f"{self.name} needs the target's probability of each action. Give target_probabilities.")
 
-    def _shortcut(self, state: RuleState) -> Callable[..., int] | None:
+    def _shortcut(self) -> Callable[..., int] | None:
+        state = self._progress.states[0]
         needs_no_check = type(self).check is RuleLearner.check and "target_probability" not in self.rule.reads
         step = state.single_step() if needs_no_check else None
         is_atomic = state.is_plain and isinstance(state.engine, DenseEngine)
@@ -186,12 +187,13 @@ class RuleLearner(Learner[RuleState]):
         is_sparse = sparse.issparse(first.features)
         return RuleState(self, {"weights": weights if is_sparse else weights.astype(first.features.dtype)}, is_sparse)
 
-    def _resume(self, arrays: Mapping[str, Any], feature_count: int) -> RuleState:
+    def _resume(self, arrays: Mapping[str, Matrix], feature_count: int) -> RuleState:
         predictions = arrays["weights"].shape[1:]
         vectors = {name: shaped_floats(arrays, name, feature_count, *predictions) for name in self.plan().vectors}
         state = RuleState(self, vectors, bool(arrays["sparse"]))
         state.engine.tally.T[:] = [shaped_floats(arrays, name, len(state.engine.tally)) for name in ScalarState._fields]
-        if state.lookahead is not None and (waiting := within(arrays, "waiting")):
+        waiting: Mapping[str, Any] = within(arrays, "waiting")
+        if state.lookahead is not None and waiting:
             state.lookahead.waiting = (Transitions(**waiting),)
         return state
 

@@ -4,7 +4,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -65,7 +65,7 @@ class LaneResults:
 class _Group(NamedTuple):
     """Learners that share a kernel and their rows."""
 
-    first: Any
+    first: RuleLearner
     places: Integers
     packing: Packing
 
@@ -77,10 +77,10 @@ class Lineup:
         learners: Unfitted, and such that `admits` holds.
     """
 
-    def __init__(self, learners: Sequence[Any]) -> None:
+    def __init__(self, learners: Sequence[RuleLearner]) -> None:
         self._count = len(learners)
         starts = enumerate(learner.initial_weights for learner in learners)
-        self._own_starts = {place: start for place, start in starts if start is not None}
+        self._own_starts = {place: np.asarray(start) for place, start in starts if start is not None}
         self.groups = []
         for places in alike(learners):
             first = learners[places[0]]
@@ -88,7 +88,7 @@ class Lineup:
             self.groups.append(_Group(first, np.array(places), Packing(first.plan(), np.array(settings, float))))
 
     @staticmethod
-    def admits(learner: Any) -> bool:
+    def admits(learner: object) -> TypeGuard[RuleLearner]:
         return (
             isinstance(learner, RuleLearner)
             and not learner.average
@@ -105,7 +105,7 @@ class Lineup:
         return starts
 
 
-def alike(learners: Sequence[Any]) -> list[list[int]]:
+def alike(learners: Sequence[RuleLearner]) -> list[list[int]]:
     """The places of learners that can share a kernel and their rows, with those that can share a trace together."""
     places = defaultdict(list)
     for place, learner in enumerate(learners):

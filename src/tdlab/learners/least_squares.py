@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from tdlab import checks
-from tdlab.archive import shaped
+from tdlab.archive import Storable, dense, shaped, shaped_floats
 from tdlab.arrays import Floats, Integers, Matrix
 from tdlab.errors import InputError
 from tdlab.learners.base import Learner, State
@@ -66,8 +67,8 @@ class _Sums(State):
     def weights(self, features: Integers | slice) -> Floats:
         return self.solution[features].copy()
 
-    def arrays(self) -> dict[str, Any]:
-        arrays: dict[str, Any] = {"carried": self.carried, "start": self.start, "follow_on": self.follow_on or 0.0}
+    def arrays(self) -> dict[str, Storable]:
+        arrays: dict[str, Storable] = {"carried": self.carried, "start": self.start, "follow_on": self.follow_on or 0.0}
         for index, batch in enumerate(self.batches):
             for name, sums in vars(batch).items():  # A stored sparse matrix is read back by rows.
                 arrays[f"{name}{index}"] = sums.tocsr() if isinstance(sums, sparse.csc_array) else sums
@@ -94,13 +95,15 @@ class _SummingLearner(Learner[_Sums]):
             0.0 if self.emphatic else None,
         )
 
-    def _resume(self, arrays: Mapping[str, Any], feature_count: int) -> _Sums:
+    def _resume(self, arrays: Mapping[str, Matrix], feature_count: int) -> _Sums:
         batches = []
         for index in range(self._settings().get("batches", 1)):
             a, c = (shaped(arrays, f"{name}{index}", feature_count, feature_count) for name in "ac")
-            batches.append(Moments(a, shaped(arrays, f"b{index}", feature_count), c, int(arrays[f"rows{index}"])))
-        carried, start = (shaped(arrays, name, feature_count) for name in ("carried", "start"))
-        follow_on = float(arrays["follow_on"]) if self.emphatic else None
+            batches.append(
+                Moments(a, shaped_floats(arrays, f"b{index}", feature_count), c, int(dense(arrays, f"rows{index}")))
+            )
+        carried, start = (shaped_floats(arrays, name, feature_count) for name in ("carried", "start"))
+        follow_on = float(dense(arrays, "follow_on")) if self.emphatic else None
         return _Sums(batches, carried, self.trace_decay, self._solve, start, follow_on)
 
 
@@ -144,7 +147,7 @@ class LSTD(_SummingLearner):
         """The sampled b, as a mean over the rows: shape (d,), or (d, k) for k predictions."""
         return self._collect(lambda state: state.batches[0].b / state.steps)
 
-    def projected_bellman_error(self, weights: Any) -> float:
+    def projected_bellman_error(self, weights: ArrayLike) -> float:
         """The mean squared projected Bellman error of any weights, on these rows. It does not measure accuracy."""
         candidate = checks.bounded_array("weights", weights)
         if candidate.shape != self._progress.shape:

@@ -42,7 +42,7 @@ def ends(data: Transitions) -> Flags:
     return data.terminated | data.truncated
 
 
-def _sums_are_finite(matrix: Any) -> bool:
+def _sums_are_finite(matrix: Matrix) -> bool:
     """A screen for NaN and infinity that reads the entries once."""
     with np.errstate(over="ignore", invalid="ignore"):
         sums = matrix @ np.ones(matrix.shape[1], matrix.dtype) if isinstance(matrix, np.ndarray) else matrix.data
@@ -87,7 +87,7 @@ class Lookahead:
         width, tally = engine.feature_count, engine.tally[0]
         dtype = engine.dtype if isinstance(engine, DenseEngine) else None
 
-        def step(x: object, reward: float, next_x: object, discount: float, ratio: float, *rest: Any) -> int:
+        def step(x: object, reward: float, next_x: object, discount: float, ratio: float, *rest: float) -> int:
             terminated, truncated, _ = rest
             numbers = (reward, discount, ratio, *rest)
             if not (_NUMBERS.issuperset(map(type, numbers)) and are_valid(*numbers)):
@@ -144,7 +144,7 @@ class Lookahead:
         return np.asarray(np.minimum(stops[np.searchsorted(stops, rows)], rows + (self.horizon or stops[-1] + 1) - 1))
 
 
-def _copied(vector: object, width: int, dtype: np.dtype[Any] | None) -> Any:
+def _copied(vector: object, width: int, dtype: np.dtype[np.floating] | None) -> "Matrix | None":
     """The caller may fill the same array again. None unless it is a finite vector of the engine's dtype, or sparse."""
     if dtype is not None:
         if type(vector) is not np.ndarray or vector.shape != (width,) or vector.dtype != dtype:
@@ -154,9 +154,9 @@ def _copied(vector: object, width: int, dtype: np.dtype[Any] | None) -> Any:
     return entries and sparse_vector(entries[0].astype(np.int64), entries[1].astype(np.float64), width)
 
 
-def _as_steps(batches: tuple[Transitions, ...], dtype: np.dtype[Any] | None) -> Iterator[_Step]:
+def _as_steps(batches: tuple[Transitions, ...], dtype: np.dtype[np.floating] | None) -> Iterator[_Step]:
     for data in batches:
-        pair: Any = (data.features, data.next_features)
+        pair = (data.features, data.next_features)
         x, next_x = (
             as_sparse(each).astype(np.float64) if dtype is None else as_dense(each).astype(dtype) for each in pair
         )
@@ -185,7 +185,7 @@ def _stacked(vectors: Sequence[Any]) -> Matrix:
     return sparse.csr_array((values, columns, starts), (len(vectors), vectors[0].shape[0]))
 
 
-def _target(steps: list[_Step]) -> tuple[Any, float, Any]:
+def _target(steps: list[_Step]) -> tuple[Matrix, float, Matrix]:
     """The first row of `_partial`, for steps of one episode: its features, reward and successor."""
     x = steps[0].features
     vectors, factors, reward, weight = [x], [1.0], 0.0, 1.0
@@ -204,7 +204,7 @@ def _target(steps: list[_Step]) -> tuple[Any, float, Any]:
     return x, reward, sparse_vector(np.concatenate([each.indices for each in vectors]), values, x.shape[0])
 
 
-def _whole(episodes: Transitions) -> tuple[Floats, Any]:
+def _whole(episodes: Transitions) -> tuple[Floats, "Matrix | None"]:
     """G = ρ(R + γ'G'), bootstrapping only where an episode was cut off."""
     last, onward = ends(episodes), episodes.ratios * episodes.continuation
     rewards, tails = (
@@ -216,7 +216,7 @@ def _whole(episodes: Transitions) -> tuple[Floats, Any]:
     return rewards + 0 * tails, scale_rows(tails, episodes.next_features[np.flatnonzero(last)[np.cumsum(last) - last]])
 
 
-def _partial(data: Transitions, horizon: int, count: int) -> tuple[Floats, Any]:
+def _partial(data: Transitions, horizon: int, count: int) -> tuple[Floats, Matrix]:
     """G = w·x + Σ_k (Πγ)(Πρ)δ_k, over the next `horizon` rows or to the episode's end."""
     onward = np.append(data.continuation * ~ends(data), 0)[:-2] * data.ratios[1:]
     bands: Any = [np.array(data.ratios)]
@@ -232,7 +232,9 @@ def _partial(data: Transitions, horizon: int, count: int) -> tuple[Floats, Any]:
 
 
 @kernel
-def _subtract_differences(out: Floats, weights: Any, discounts: Floats, features: Any, next_features: Any) -> None:
+def _subtract_differences(
+    out: Floats, weights: tuple[Integers, Integers, Floats], discounts: Floats, features: Floats, next_features: Floats
+) -> None:
     """X - W(X - γ'X') for dense rows. Whole-matrix products would pass through memory five times."""
     starts, steps, values = weights
     for t in range(len(out)):

@@ -1,11 +1,12 @@
 """Methods that learn from returns of several steps, and so must wait for them."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 from numpy.typing import ArrayLike
 
 from tdlab import checks
+from tdlab.checks import MatrixLike
 from tdlab.errors import InputError
 from tdlab.learners.base import as_row
 from tdlab.learners.incremental import RuleLearner, RuleState
@@ -33,7 +34,7 @@ class GradientMC(RuleLearner):
             raise InputError("Monte Carlo learns when an episode ends, and none does. Mark the last row truncated.")
         return super().fit(data, passes)
 
-    def update(self, features: Any, target: ArrayLike) -> Self:
+    def update(self, features: MatrixLike, target: ArrayLike) -> Self:
         """w += α(target - w·x)x, for any target."""
         x = as_row("features", features)
         return self._take(Transitions(x, checks.bounded_array("target", target)[None], x, 0.0), RuleState.apply)

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from tdlab import checks
-from tdlab.archive import shaped_floats
-from tdlab.arrays import Floats, Integers, as_dense
+from tdlab.archive import Storable, dense, shaped_floats
+from tdlab.arrays import Floats, Integers, Matrix, as_dense
 from tdlab.errors import DivergenceError
 from tdlab.learners.base import Learner, State
 from tdlab.solvers.kernels import update_inverse
@@ -50,7 +49,7 @@ class _Inverse(State):
     def weights(self, features: Integers | slice) -> Floats:
         return self.solution[features].copy()
 
-    def arrays(self) -> dict[str, Any]:
+    def arrays(self) -> dict[str, Storable]:
         return {"inverse": self.inverse, "weights": self.solution, "carried": self.carried, "rows": self.rows}
 
 
@@ -77,7 +76,7 @@ class RecursiveLSTD(Learner[_Inverse]):
         inverse = np.eye(len(weights)) * (0.0 if self.ridge is None else 1 / self.ridge)
         return _Inverse(self.trace_decay, inverse, weights.copy(), np.zeros(len(weights)))
 
-    def _resume(self, arrays: Mapping[str, Any], feature_count: int) -> _Inverse:
+    def _resume(self, arrays: Mapping[str, Matrix], feature_count: int) -> _Inverse:
         inverse = shaped_floats(arrays, "inverse", feature_count, feature_count)
         weights, carried = (shaped_floats(arrays, name, feature_count) for name in ("weights", "carried"))
-        return _Inverse(self.trace_decay, inverse, weights, carried, int(arrays["rows"]))
+        return _Inverse(self.trace_decay, inverse, weights, carried, int(dense(arrays, "rows")))

@@ -1,13 +1,11 @@
 """Find a method by the name that it has on the command line and in saved files."""
 
-from typing import Any
-
 from tdlab import learners
 from tdlab.errors import InputError
-from tdlab.learners.base import Learner
+from tdlab.learners.base import Learner, State
 
 
-def method_named(name: str) -> type[Learner[Any]]:
+def method_named(name: str) -> type[Learner[State]]:
     """The learner class of that name, in any letter case."""
     wanted = _normal(name)
     if wanted == learners.LSTD.name:
@@ -18,15 +16,16 @@ def method_named(name: str) -> type[Learner[Any]]:
     return methods[wanted]
 
 
-def all_methods() -> dict[str, type[Learner[Any]]]:
+def all_methods() -> dict[str, type[Learner[State]]]:
     """tdlab's own, and any that the program has defined under other names."""
-    own: list[Any] = [kind for name in dir(learners) if isinstance(kind := getattr(learners, name), type)]
-    return {_normal(kind.name): kind for kind in [*_descendants(Learner), *own] if "name" in vars(kind)}
+    own = [kind for name in dir(learners) if isinstance(kind := getattr(learners, name), type)]
+    kinds = [*_descendants(Learner), *own]
+    return {_normal(kind.name): kind for kind in kinds if issubclass(kind, Learner) and "name" in vars(kind)}
 
 
 def _normal(name: str) -> str:
     return name.lower().replace("_", "-")
 
 
-def _descendants(kind: Any) -> list[Any]:
+def _descendants(kind: type[object]) -> list[type]:
     return [each for child in kind.__subclasses__() for each in (child, *_descendants(child))]

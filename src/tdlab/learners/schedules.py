@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypedDict, overload
 
 import numpy as np
 
 from tdlab import checks
-from tdlab.arrays import Floats
+from tdlab.arrays import Floats, Integers
 from tdlab.errors import InputError
 
 
@@ -43,11 +43,22 @@ class Decay:
         object.__setattr__(self, "power", checks.number("power", self.power, 0))
         object.__setattr__(self, "delay", checks.positive("delay", self.delay))
 
-    def __call__(self, step: Any) -> Any:
+    @overload
+    def __call__(self, step: float) -> float: ...
+
+    @overload
+    def __call__(self, step: Integers | Floats) -> Floats: ...
+
+    def __call__(self, step: float | Integers | Floats) -> float | Floats:
         return self.initial / (1 + step / self.delay) ** self.power
 
 
-def two_time_scales(step_size: float, secondary_step_size: float, delay: float = 1000.0) -> dict[str, Any]:
+class TimeScales(TypedDict):
+    step_size: Decay
+    secondary_step_size: Decay
+
+
+def two_time_scales(step_size: float, secondary_step_size: float, delay: float = 1000.0) -> TimeScales:
     """Schedules for a gradient method, as in `TDC(**two_time_scales(0.1, 0.5))`.
 
     α falls as 1/t and β as t^-2/3, so α/β tends to 0 and h sees w as standing still.
@@ -76,7 +87,7 @@ def step_sizes(step_size: float | Callable[[int], float], start: int, count: int
     return checks.bounded_array("The schedule's step size", [step_size(t) for t in range(start, start + count)], 0)
 
 
-def describe(setting: Any) -> Any:
+def describe(setting: object) -> object:
     """A learner's setting as JSON holds it."""
     if isinstance(setting, Decay | Relative):
         return asdict(setting)

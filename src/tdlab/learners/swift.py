@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from scipy import sparse
 
 from tdlab import checks
-from tdlab.archive import shaped_floats
-from tdlab.arrays import Floats, Integers, as_dense, as_sparse, finite_entries
+from tdlab.archive import Storable, dense, shaped_floats
+from tdlab.arrays import Flags, Floats, Integers, Matrix, as_dense, as_sparse, finite_entries
 from tdlab.engines import DECLINED, DIVERGED, swift
 from tdlab.engines.csr import csr_arrays
 from tdlab.errors import DivergenceError, InputError
@@ -44,14 +44,14 @@ class _Dense(State):
 
     def single_step(
         self,
-        x: Any,
-        reward: Any,
-        next_x: Any,
-        discount: Any,
-        ratio: Any,
-        terminated: Any,
-        truncated: Any,
-        interest: Any,
+        x: object,
+        reward: float,
+        next_x: object,
+        discount: float,
+        ratio: object,
+        terminated: object,
+        truncated: object,
+        interest: object,
     ) -> int:
         are_numbers = isinstance(reward, float | int) and isinstance(discount, float | int) and 0 <= discount <= 1
         if not (are_numbers and {terminated, truncated} <= {True, False}):
@@ -60,7 +60,7 @@ class _Dense(State):
             x, next_x, float(reward), 0.0 if terminated else float(discount), bool(terminated or truncated)
         )
 
-    def _take_one(self, x: Any, next_x: Any, reward: float, discount: float, ended: bool) -> int:
+    def _take_one(self, x: object, next_x: object, reward: float, discount: float, ended: bool) -> int:
         if not (_is_vector(x) and _is_vector(next_x)):
             return DECLINED
         return swift.learn_one(self.table, self.tally, tuple(self.settings), x, next_x, reward, discount, ended)
@@ -68,7 +68,7 @@ class _Dense(State):
     def read(self, name: int, features: Integers | slice) -> Floats:
         return np.array(self.table[name, features])
 
-    def arrays(self) -> dict[str, Any]:
+    def arrays(self) -> dict[str, Storable]:
         return {"tally": self.tally, "table": self.table}
 
     def _take(self, data: Transitions) -> int:
@@ -86,7 +86,7 @@ class _Sparse(_Dense):
         columns = self.resting[features, swift.COLUMN].astype(np.intp) - 1
         return np.where(columns < 0, self.resting[features, name], self.table[name, columns])
 
-    def arrays(self) -> dict[str, Any]:
+    def arrays(self) -> dict[str, Storable]:
         return super().arrays() | {"owners": self.owners, "resting": self.resting[:, : swift.COLUMN]}
 
     def _take_one(self, x: Any, next_x: Any, reward: float, discount: float, ended: bool) -> int:
@@ -108,11 +108,11 @@ class _Sparse(_Dense):
         return taken
 
 
-def _is_vector(features: Any) -> bool:
+def _is_vector(features: object) -> TypeGuard[Floats]:
     return type(features) is np.ndarray and features.ndim == 1 and features.dtype in (np.float64, np.float32)
 
 
-def _scalars(data: Transitions) -> tuple[Any, ...]:
+def _scalars(data: Transitions) -> tuple[Floats, Floats, Flags]:
     return np.array(data.rewards), data.continuation, data.terminated | data.truncated
 
 
@@ -160,8 +160,8 @@ class SwiftTD(Learner[_Dense]):
         """A copy of each feature's step size."""
         return self._collect(lambda state: state.read(swift.STEP_SIZE, slice(None)))
 
-    def _shortcut(self, state: _Dense) -> Callable[..., int] | None:
-        return self._in_turn(state.single_step)
+    def _shortcut(self) -> Callable[..., int] | None:
+        return self._in_turn(self._progress.states[0].single_step)
 
     def _start(self, weights: Floats, first: Transitions) -> _Dense:
         tally = np.zeros(swift.TALLIES)
@@ -174,11 +174,11 @@ class SwiftTD(Learner[_Dense]):
         resting[:, swift.WEIGHT], resting[:, swift.STEP_SIZE] = weights, self.step_size
         return _Sparse(*self._constants(), tally, np.zeros((swift.LIVE_FIELDS, 8)), np.zeros(8, np.int64), resting)
 
-    def _resume(self, arrays: Mapping[str, Any], feature_count: int) -> _Dense:
+    def _resume(self, arrays: Mapping[str, Matrix], feature_count: int) -> _Dense:
         tally = shaped_floats(arrays, "tally", swift.TALLIES)
         if "owners" not in arrays:
             return _Dense(*self._constants(), tally, shaped_floats(arrays, "table", swift.LIVE_FIELDS, feature_count))
-        owners, live = arrays["owners"].astype(np.int64), int(tally[swift.LIVE])
+        owners, live = dense(arrays, "owners").astype(np.int64), int(tally[swift.LIVE])
         if live < 0 or len(np.unique(owners[:live])) != live or owners.min() < 0:
             raise ValueError("its live features are not a set of features")
         resting = np.pad(shaped_floats(arrays, "resting", feature_count, swift.COLUMN), ((0, 0), (0, 1)))

@@ -1,13 +1,13 @@
 """Transitions as tensors, and what a module makes of them."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from tdlab.arrays import Integers, as_dense
+from tdlab.arrays import Flags, Floats, Integers, as_dense
 from tdlab.errors import InputError
 from tdlab.transitions import Transitions
 
@@ -69,7 +69,7 @@ def trainable(module: Module) -> list[Parameter]:
     return parameters
 
 
-def tensor_like(like: Tensor, array: Any) -> Tensor:
+def tensor_like(like: Tensor, array: Floats | Flags) -> Tensor:
     # A copy, since PyTorch takes neither read-only nor reversed arrays.
     return torch.as_tensor(array.copy(), dtype=like.dtype, device=like.device)
 

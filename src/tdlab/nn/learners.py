@@ -18,6 +18,7 @@ from torch.nn import Module, ParameterList
 from tdlab import checks, frames
 from tdlab.archive import open_archive, within, write_archive
 from tdlab.arrays import Floats, Integers, Matrix, as_dense
+from tdlab.checks import MatrixLike
 from tdlab.errors import GROWTH_LIMIT, DivergenceError, InputError
 from tdlab.features.base import slices
 from tdlab.files import PathLike
@@ -36,7 +37,7 @@ _KIND = "network learner"
 
 @dataclass
 class _Progress:
-    secondary: Any
+    secondary: Module
     optimizers: list[torch.optim.Optimizer]
     generator: np.random.Generator
     updates: int = 0
@@ -97,9 +98,9 @@ class NetworkLearner(ABC):
 
     def step(
         self,
-        features: Any,
+        features: MatrixLike,
         reward: ArrayLike,
-        next_features: Any,
+        next_features: MatrixLike,
         discount: ArrayLike,
         ratio: ArrayLike = 1.0,
         terminated: bool = False,
@@ -108,12 +109,12 @@ class NetworkLearner(ABC):
         """Carry on with one transition."""
         return self.partial_fit(one_transition(features, reward, next_features, discount, ratio, terminated, truncated))
 
-    def predict(self, features: Any) -> Any:
+    def predict(self, features: MatrixLike) -> Any:
         """The value of each row of a matrix, or of one feature vector, with the module in evaluation mode."""
         self._require_sound()
         features = features.numpy(force=True) if isinstance(features, Tensor) else features
         features = frames.in_order("features", features, self._progress.columns)
-        single = np.ndim(features) == 1
+        single = checks.dimensions(features) == 1
         matrix = checks.feature_matrix("features", as_row("features", features) if single else features)
         values = self._finite_values("features", matrix)
         values = values[:, 0] if values.shape[1] == 1 else values
@@ -234,7 +235,7 @@ class NetworkLearner(ABC):
 
     @contextmanager
     def _undone_on_failure(self, progress: _Progress) -> Iterator[None]:
-        parts = [self.module, progress.secondary, *progress.optimizers]
+        parts: list[Module | torch.optim.Optimizer] = [self.module, progress.secondary, *progress.optimizers]
         states = copy.deepcopy([part.state_dict() for part in parts])
         before = progress.updates, progress.scale, progress.generator.bit_generator.state
         try:
@@ -275,7 +276,7 @@ class NetworkLearner(ABC):
 class TD(NetworkLearner):
     """Semi-gradient TD(0). It can diverge, even on-policy."""
 
-    def _loss(self, secondary: Any, batch: Batch) -> Tensor:
+    def _loss(self, secondary: Module, batch: Batch) -> Tensor:
         return losses.td_loss(self.module, batch)
 
 
@@ -299,14 +300,14 @@ class _GradientLearner(NetworkLearner):
 class GTD2(_GradientLearner):
     """Nonlinear GTD2 (Maei et al., 2009). `secondary_step_size` is `step_size` if left out."""
 
-    def _loss(self, secondary: Any, batch: Batch) -> Tensor:
+    def _loss(self, secondary: ParameterList, batch: Batch) -> Tensor:
         return losses.gtd2_loss(self.module, secondary, batch)
 
 
 class TDC(_GradientLearner):
     """Nonlinear TDC (Maei et al., 2009). `secondary_step_size` is `step_size` if left out."""
 
-    def _loss(self, secondary: Any, batch: Batch) -> Tensor:
+    def _loss(self, secondary: ParameterList, batch: Batch) -> Tensor:
         return losses.tdc_loss(self.module, secondary, batch)
 
 
@@ -324,5 +325,5 @@ class TDRC(_GradientLearner):
     def _new_secondary(self) -> Module:
         return losses.correction_head(self.module)
 
-    def _loss(self, secondary: Any, batch: Batch) -> Tensor:
+    def _loss(self, secondary: Module, batch: Batch) -> Tensor:
         return losses.tdrc_loss(self.module, secondary, batch, self.regularization)

@@ -15,6 +15,7 @@ from tdlab.errors import InputError
 from tdlab.plots.style import BLUE, GREEN, ORANGE, PINK, RED, SKY, faint_grid, legend_below, open_frames
 from tdlab.sweeps import Sweep
 from tdlab.sweeps.grid import is_number
+from tdlab.sweeps.results import SweepRow
 
 # Shapes and dashes for where methods coincide.
 _COLOURS = (BLUE, RED, GREEN, PINK, ORANGE, SKY, "#000000")
@@ -158,7 +159,7 @@ def _finish(axes: Axes, measure: str, empty: bool) -> None:
         axes.text(0.5, 0.5, "every setting diverged", transform=axes.transAxes, ha="center")
 
 
-def _label(row: Mapping[str, Any], parameters: list[str]) -> str:
+def _label(row: SweepRow, parameters: list[str]) -> str:
     cells = {_SYMBOLS.get(name, name): row[name] for name in parameters if row[name] is not None}
     settings = (f"{name} = {cell:.3g}" if is_number(cell) else f"{name} = {cell}" for name, cell in cells.items())
     return ", ".join([row["method"], *settings])

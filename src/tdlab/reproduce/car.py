@@ -4,7 +4,6 @@ import functools
 import math
 import threading
 from collections.abc import Callable
-from typing import Any
 
 import numba
 import numpy as np
@@ -64,10 +63,18 @@ def _cell(position: float, velocity: float) -> int:
 
 
 @functools.cache
-def _kernel(plan: Plan, signature: tuple[Any, ...]) -> Callable[..., None]:
+def _kernel(plan: Plan, signature: tuple[object, ...]) -> Callable[..., None]:
     learn = transition_learner(plan)
 
-    def run(space: Workspace, tiles: Any, ones: Any, starts: Any, draws: Any, recent: Any, lengths: Any) -> None:
+    def run(
+        space: Workspace,
+        tiles: Integers,
+        ones: Floats,
+        starts: Floats,
+        draws: Floats,
+        recent: Integers,
+        lengths: Integers,
+    ) -> None:
         n, drawn = len(recent), 0
         for episode in range(len(lengths)):
             position, velocity, t, arrived = starts[episode], 0.0, 0, False

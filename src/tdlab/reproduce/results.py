@@ -1,13 +1,15 @@
 """What a reproduction finds."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 from matplotlib.figure import Figure
 from scipy import special
+
+if TYPE_CHECKING:
+    from tdlab.sweeps.results import SweepRow
 
 BOOK = "Sutton & Barto (2018)"
 INDEPENDENT = "independent computation"
@@ -34,7 +36,7 @@ class Comparison:
     runs: tuple[int, int] | None = None
 
     @classmethod
-    def of_row(cls, quantity: str, row: Mapping[str, Any], reference: str, source: str, runs: tuple[int, int]) -> Self:
+    def of_row(cls, quantity: str, row: "SweepRow", reference: str, source: str, runs: tuple[int, int]) -> Self:
         """The mean error in a row of a sweep."""
         return cls(
             quantity, None if row["diverged"] else row["mean_error"], reference, source, row["standard_error"], runs

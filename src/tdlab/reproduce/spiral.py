@@ -1,6 +1,7 @@
 """The spiral of Tsitsiklis & Van Roy: with a nonlinear value function, TD diverges even on-policy."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,9 @@ def _transitions() -> Transitions:
     return Transitions(np.vstack([states, states]), np.zeros(6), np.vstack([states, states[[2, 0, 1]]]), 0.9)
 
 
-def _learner(name: str, step_size: Any, secondary_step_size: Any) -> Any:
+def _learner(
+    name: str, step_size: float | Callable[[int], float], secondary_step_size: float | Callable[[int], float]
+) -> Any:
     from tdlab import nn  # First, since it says what to install.
 
     import torch  # isort: skip

@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from types import FunctionType
+from typing import Any, NamedTuple
 
 import numba
 
@@ -10,7 +11,7 @@ from tdlab.compiling import inlined
 from tdlab.errors import InputError
 
 
-def with_helpers(function: Any) -> list[Any]:
+def with_helpers(function: object) -> list[FunctionType]:
     """The function, and the helpers that it reaches: those of its own module, and those marked as `inlined`."""
     if not inspect.isfunction(function):
         raise InputError(f"A rule takes plain functions of (step, dot), with no decorator, but this is {function!r}.")
@@ -23,7 +24,7 @@ def with_helpers(function: Any) -> list[Any]:
     return list(map(inlined, found))
 
 
-def returned_type(function: Callable[..., Any], *arguments: Any) -> Any:
+def returned_type(function: Callable[..., object], *arguments: type[NamedTuple]) -> Any:
     """Compile the function alone, for arguments that are these named tuples of floats."""
     signature = tuple(numba.types.NamedUniTuple(numba.float64, len(kind._fields), kind) for kind in arguments)
     try:
@@ -36,7 +37,7 @@ def returned_type(function: Callable[..., Any], *arguments: Any) -> Any:
     return compiled.nopython_signatures[0].return_type
 
 
-def is_a(numba_type: Any, kind: type) -> bool:
+def is_a(numba_type: object, kind: type) -> bool:
     return getattr(numba_type, "instance_class", None) is kind
 
 

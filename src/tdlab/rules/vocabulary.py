@@ -121,7 +121,7 @@ class Rule:
         proportional: Whether the move is δ times something that no weight affects. Many predictions then share it.
     """
 
-    update: Callable[[Step, Dots], Any]
+    update: Callable[[Step, Dots], Move | Update]
     trace: Callable[[Step, Dots], Trace] = importance_trace
     secondary: bool = False
     reads: tuple[str, ...] = ()
@@ -139,7 +139,7 @@ class Rule:
         if self.identity is None:
             self._check_results()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         _BY_TOKEN.setdefault(self._token, self)
         return _same_rule, (self._token, self.update, self.trace, self.secondary, self.reads, self.proportional)
 

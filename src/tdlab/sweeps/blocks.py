@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
@@ -16,7 +16,8 @@ from tdlab.arrays import Flags, Floats
 from tdlab.engines.lanes import LANES
 from tdlab.errors import DivergenceError, InputError
 from tdlab.indexed import IndexedBatch
-from tdlab.learners.base import Learner
+from tdlab.learners.base import Learner, State
+from tdlab.learners.incremental import RuleLearner
 from tdlab.learners.lanes import Lanes, Lineup, Schedule, alike
 from tdlab.sweeps.problems import Prediction
 
@@ -54,7 +55,7 @@ class _Scale:
         self._shared = max(self._shared, float(np.abs(chunk.table.rewards).max()))
         return chunk
 
-    def of(self, learners: Sequence[Learner[Any]]) -> Floats:
+    def of(self, learners: Sequence[Learner[State]]) -> Floats:
         starts = (learner.initial_weights for learner in learners)
         return np.maximum(self._shared, [0.0 if own is None else self._root_error(np.asarray(own)) for own in starts])
 
@@ -64,11 +65,11 @@ class Block:
     """Learners that share a stream, and their rows in the sweep's table."""
 
     rows: list[int]
-    learners: list[Learner[Any]]
+    learners: list[Learner[State]]
     in_lanes: bool
     growth_limit: float = USUAL_GROWTH_LIMIT
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """A worker packs the learners for its own processor."""
         return {name: value for name, value in vars(self).items() if name != "_lineup"}
 
@@ -103,21 +104,23 @@ class Block:
 
     @functools.cached_property
     def _lineup(self) -> Lineup:
-        return Lineup(self.learners)
+        return Lineup(cast("list[RuleLearner]", self.learners))
 
 
-def divide(learners: Sequence[Any], first: Prediction, steps: int, runs: int, growth_limit: float) -> list[Block]:
+def divide(
+    learners: Sequence[Learner[State]], first: Prediction, steps: int, runs: int, growth_limit: float
+) -> list[Block]:
     """Blocks wide enough to share the cost of a stream, yet quick, and numerous enough to keep the cores busy."""
     width = min(_WIDEST_BLOCK, _UPDATES_PER_BLOCK // steps, len(learners) * runs // _FEWEST_JOBS)
-    admitted, alone, dense = [], [], not sparse.issparse(first.error_form[0])
+    admitted, alone, dense = {}, [], not sparse.issparse(first.error_form[0])
     for row, learner in enumerate(learners):
         if dense and Lineup.admits(learner):
-            admitted.append(row)
+            admitted[row] = learner
         else:
             alone.append(Block([row], [learner], in_lanes=False, growth_limit=growth_limit))
-    blocks = list[Block]()
-    for places in alike([learners[row] for row in admitted]):
-        rows = [admitted[place] for place in places]
+    blocks, admitted_rows = list[Block](), list(admitted)
+    for places in alike(list(admitted.values())):
+        rows = [admitted_rows[place] for place in places]
         for pack in (rows[at : at + LANES] for at in range(0, len(rows), LANES)):
             last = blocks[-1].learners if blocks else []
             if not last or len(last) + len(pack) > width or last[0].paired != learners[pack[0]].paired:
@@ -127,7 +130,7 @@ def divide(learners: Sequence[Any], first: Prediction, steps: int, runs: int, gr
     return blocks + alone
 
 
-def _starting_from(learner: Learner[Any], weights: Floats) -> Learner[Any]:
+def _starting_from(learner: Learner[State], weights: Floats) -> Learner[State]:
     """A fresh copy."""
     if learner.initial_weights is None and weights.any():
         with contextlib.suppress(InputError):  # It solves for its weights, and starts nowhere.
@@ -143,7 +146,7 @@ def _in_lanes(lineup: Lineup, of: Prediction, chunks: Iterator[IndexedBatch], sc
     return Scores(np.column_stack([found.mean_error, found.final_error, found.curve]), found.diverged)
 
 
-def _alone(unfitted: Learner[Any], of: Prediction, chunks: Iterator[IndexedBatch], schedule: Schedule) -> Scores:
+def _alone(unfitted: Learner[State], of: Prediction, chunks: Iterator[IndexedBatch], schedule: Schedule) -> Scores:
     """Run a learner that lanes can't hold, stopping it at each measurement."""
     learner = _starting_from(unfitted, of.initial_weights)
     edges, rows_per_step = schedule.bin_edges, 1 + learner.paired
@@ -166,7 +169,7 @@ def _alone(unfitted: Learner[Any], of: Prediction, chunks: Iterator[IndexedBatch
     return Scores(errors, np.array([not np.isfinite(final)]))
 
 
-def _current_error(learner: Learner[Any], of: Prediction, otherwise: float) -> float:
+def _current_error(learner: Learner[State], of: Prediction, otherwise: float) -> float:
     try:
         return of.root_error(learner.weights)
     except InputError:  # The rows so far determine no least-squares solution.

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from importlib import metadata
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from tdlab.archive import open_archive, shaped, write_archive
+from tdlab.arrays import Floats, Integers
 from tdlab.errors import InputError
 from tdlab.files import PathLike, require_writable
 from tdlab.learners.lanes import Schedule
@@ -59,7 +59,7 @@ class Checkpoint:
         if time.monotonic() >= self._due:
             self.save(totals)
 
-    def _identity(self) -> Iterator[Any]:
+    def _identity(self) -> Iterator[object]:
         plan = self._plan
         yield metadata.version("tdlab"), plan.schedule, plan.runs, plan.seed, self._tasks_digest(1)
         yield from self._behaviour()
@@ -71,7 +71,7 @@ class Checkpoint:
                 yield row, type(learner), [[*map(each, sampled_steps)] if callable(each) else each for each in settings]
                 yield learner.initial_weights
 
-    def _behaviour(self) -> Iterator[Any]:
+    def _behaviour(self) -> Iterator[object]:
         """The rules' sources, and what they do in a few steps, which also shows a change in whatever they refer to."""
         kinds = {type(learner): block for block in self._plan.blocks for learner in block.learners}
         for kind, part in itertools.product(kinds, ("update", "trace")):
@@ -87,7 +87,7 @@ class Checkpoint:
 
     def _tasks_digest(self, runs: int) -> str:
         for run in range(len(self._run_digests), runs):
-            seed, parts = run_seed(self._plan.seed, run), list[Any]()
+            seed, parts = run_seed(self._plan.seed, run), list[object]()
             for prediction in self._plan.problem(seed):
                 rows = next(prediction.draws(_PROBE_STEPS, seed, rows=_PROBE_STEPS)).transitions()
                 parts += [
@@ -100,5 +100,5 @@ class Checkpoint:
         return digest(*self._run_digests[:runs])
 
 
-def _arrays(totals: RunTotals) -> list[tuple[str, Any]]:
+def _arrays(totals: RunTotals) -> list[tuple[str, Floats | Integers]]:
     return list(totals._asdict().items())[1:]

@@ -1,13 +1,12 @@
 """Name things by their contents."""
 
 import hashlib
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 
-def digest(*parts: Any) -> str:
+def digest(*parts: object) -> str:
     """A hash of arrays, dense or CSR, and of anything whose `repr` says all about it."""
     running = hashlib.sha256()
     for part in parts:

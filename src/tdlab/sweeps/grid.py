@@ -6,18 +6,19 @@ import itertools
 import math
 import numbers
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 
+from tdlab import checks
 from tdlab.errors import InputError
-from tdlab.learners.base import Learner
+from tdlab.learners.base import Learner, State
 from tdlab.learners.differential import DifferentialTD
 from tdlab.learners.registry import method_named
 from tdlab.sweeps.limits import require_at_most
 from tdlab.sweeps.parsing import parse_values
 
-Method: TypeAlias = str | type[Learner[Any]] | Learner[Any]
+Method: TypeAlias = str | type[Learner[State]] | Learner[State]
 Methods: TypeAlias = Method | Iterable[Method] | Mapping[str, Method]
 
 
@@ -25,11 +26,11 @@ class Setting(NamedTuple):
     """One row of a sweep: an unfitted learner, and what the table says of it."""
 
     method: str
-    parameters: dict[str, Any]
-    learner: Learner[Any]
+    parameters: dict[str, object]
+    learner: Learner[State]
 
 
-def expand(methods: Methods, grids: Mapping[str, Any]) -> list[Setting]:
+def expand(methods: Methods, grids: Mapping[str, object]) -> list[Setting]:
     """Each method at every combination of the grids that it takes."""
     given = {name: _values(name, grid) for name, grid in grids.items() if grid is not None}
     if {"secondary_ratio", "secondary_step_size"} <= given.keys():
@@ -48,20 +49,20 @@ def expand(methods: Methods, grids: Mapping[str, Any]) -> list[Setting]:
     ]
 
 
-def settings_of(learner: Learner[Any]) -> dict[str, Any]:
+def settings_of(learner: Learner[State]) -> dict[str, Any]:
     return {name: getattr(learner, name) for name in _defaults(type(learner))}
 
 
 @functools.cache
-def _defaults(kind: Any) -> dict[str, Any]:
+def _defaults(kind: type[Learner[State]]) -> dict[str, object]:
     return {field.name: field.default for field in dataclasses.fields(kind) if field.repr}
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
-def _values(name: str, grid: Any) -> list[Any]:
+def _values(name: str, grid: object) -> list[object]:
     if isinstance(grid, str):
         grid = parse_values(name, grid)
     elif not np.iterable(grid):
@@ -70,12 +71,12 @@ def _values(name: str, grid: Any) -> list[Any]:
     for value in grid:
         values.append(value.item() if isinstance(value, np.generic | np.ndarray) and value.size == 1 else value)
         require_at_most("settings", len(values), f"Give fewer values of {name}.")
-    if not values or any(np.ndim(value) for value in values):
+    if not values or any(checks.dimensions(value) for value in values):
         raise InputError(f"{name} must be one value, or a flat list of at least one.")
     return list(dict.fromkeys(values))
 
 
-def _labelled(methods: Methods) -> list[tuple[str, Learner[Any]]]:
+def _labelled(methods: Methods) -> list[tuple[str, Learner[State]]]:
     if isinstance(methods, str):
         methods = methods.replace(",", " ").split()
     if isinstance(methods, Mapping):
@@ -89,7 +90,7 @@ def _labelled(methods: Methods) -> list[tuple[str, Learner[Any]]]:
     return labelled
 
 
-def _learner(method: Method) -> Learner[Any]:
+def _learner(method: Method) -> Learner[State]:
     kind = method_named(method) if isinstance(method, str) else method
     learner = kind() if isinstance(kind, type) and issubclass(kind, Learner) else kind
     if not isinstance(learner, Learner):
@@ -99,17 +100,17 @@ def _learner(method: Method) -> Learner[Any]:
     return learner
 
 
-def _fixed_settings(learner: Learner[Any]) -> dict[str, Any]:
+def _fixed_settings(learner: Learner[State]) -> dict[str, object]:
     defaults = _defaults(type(learner))
     return {name: value for name, value in settings_of(learner).items() if value != defaults[name]}
 
 
-def _open_settings(learner: Learner[Any]) -> set[str]:
+def _open_settings(learner: Learner[State]) -> set[str]:
     names = settings_of(learner).keys() - _fixed_settings(learner).keys()
     return names | {"secondary_ratio"} if "secondary_step_size" in names else names
 
 
-def _setting(label: str, base: Learner[Any], chosen: dict[str, Any]) -> Setting:
+def _setting(label: str, base: Learner[State], chosen: dict[str, Any]) -> Setting:
     settings = settings_of(base) | chosen
     if "secondary_step_size" not in chosen and settings.get("secondary_step_size", 0) is None:
         size, ratio = settings["step_size"], chosen.get("secondary_ratio", 1)

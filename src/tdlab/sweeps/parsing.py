@@ -1,7 +1,6 @@
 """Grids of values as they are typed."""
 
 import re
-from typing import Any
 
 from tdlab.errors import InputError
 
@@ -9,9 +8,9 @@ _POWER = r"(\d+(?:\.\d+)?)(?:\^|\*\*)\(?([-+]?\d{1,4})\)?"
 _WORDS = {"true": True, "false": False, "auto": None}
 
 
-def parse_values(name: str, text: str) -> list[Any]:
+def parse_values(name: str, text: str) -> list[float | None]:
     """Values separated by commas: numbers, powers such as 2^-4, ranges such as 2^-12..2^-2 or 1..5, and words."""
-    values: list[Any] = []
+    values: list[float | None] = []
     for item in re.sub(r"\s*(\.{2,})\s*", "..", text.strip().replace("−", "-")).replace(",", " ").split():
         try:
             values += _parse_item(item.lower())
@@ -23,7 +22,7 @@ def parse_values(name: str, text: str) -> list[Any]:
     return values
 
 
-def _parse_item(item: str) -> list[Any]:
+def _parse_item(item: str) -> list[float | None]:
     if item in _WORDS:
         return [_WORDS[item]]
     if ".." not in item:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ from tdlab.errors import InputError, optional
 from tdlab.files import PathLike
 from tdlab.tables.database import Database
 from tdlab.tables.writing import table_format, write
+
+SweepRow: TypeAlias = dict[str, Any]
+"""Its columns, and their types, depend on the methods."""
 
 SCORES = ("mean_error", "standard_error", "final_error", "final_standard_error", "diverged")
 
@@ -36,7 +39,7 @@ class Sweep:
         checkpoint: The file that holds these totals, if a folder was given for it.
     """
 
-    rows: list[dict[str, Any]]
+    rows: list[SweepRow]
     parameters: list[str]
     curves: Floats
     curve_standard_errors: Floats
@@ -55,16 +58,22 @@ class Sweep:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def __iter__(self) -> Iterator[SweepRow]:
         return iter(self.rows)
 
-    def __getitem__(self, key: int | str) -> Any:
+    @overload
+    def __getitem__(self, key: int) -> SweepRow: ...
+
+    @overload
+    def __getitem__(self, key: str) -> NDArray[Any]: ...
+
+    def __getitem__(self, key: int | str) -> SweepRow | NDArray[Any]:
         return self._column(key) if isinstance(key, str) else self.rows[key]
 
     def __repr__(self) -> str:
         return f"Sweep({len(self):,} settings, {self.runs:,} runs of {self.steps:,} steps, {self.measure})"
 
-    def where(self, **values: Any) -> Self:
+    def where(self, **values: object) -> Self:
         """The rows with these values, such as `method="td", trace_decay=0`."""
         self._require_columns(*values)
         return self._take([at for at, row in enumerate(self) if all(row[name] == values[name] for name in values)])
@@ -80,13 +89,13 @@ class Sweep:
         self._require_columns(*per)
         if by not in ("mean_error", "final_error"):
             raise InputError(f"by is {by!r}, but it must be 'mean_error' or 'final_error'.")
-        winners: dict[tuple[Any, ...], int] = {}
+        winners: dict[tuple[object, ...], int] = {}
         for at in sorted(range(len(self)), key=lambda at: self.rows[at][by]):
             if not self.rows[at]["diverged"]:
                 winners.setdefault(tuple(self.rows[at][name] for name in ("method", *per)), at)
         return self._take(list(winners.values()))
 
-    def records(self) -> list[dict[str, Any]]:
+    def records(self) -> list[SweepRow]:
         """The rows as JSON holds them, with None for infinite errors."""
         return [{name: None if cell == math.inf else cell for name, cell in row.items()} for row in self]
 
@@ -106,7 +115,7 @@ class Sweep:
         database.connection.register("sweep", {f"c{at}": column(name) for at, name in enumerate(self.columns)})
         write(database, database.scanned("sweep", self.columns), path)
 
-    def _texts(self, name: str) -> NDArray[Any]:
+    def _texts(self, name: str) -> NDArray[np.object_]:
         return np.array([None if row[name] is None else str(row[name]) for row in self], dtype=object)
 
     def _column(self, name: str) -> NDArray[Any]:

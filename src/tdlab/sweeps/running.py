@@ -1,14 +1,13 @@
 """Hand a plan's jobs to an executor, and add up their scores in a fixed order."""
 
 import itertools
-import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
-from tdlab.errors import InputError
+from tdlab.parallel import cores, require_executor
 from tdlab.sweeps.blocks import CancellationToken, Scores
 from tdlab.sweeps.checkpoints import Checkpoint
 from tdlab.sweeps.plan import SweepPlan, run_seed
@@ -18,6 +17,12 @@ _JOBS_PER_THREAD, _JOBS_AHEAD_ELSEWHERE = 8, 256
 _SECONDS_BETWEEN_REPORTS = 0.25
 
 
+class DaskClient(Protocol):
+    def nthreads(self) -> Mapping[str, int]: ...
+
+    def get_executor(self, *, pure: bool) -> Executor: ...
+
+
 class _Job(NamedTuple):
     block: int
     token: CancellationToken
@@ -25,7 +30,10 @@ class _Job(NamedTuple):
 
 
 def run(
-    plan: SweepPlan, executor: Any, checkpoint: Checkpoint | None, progress: Callable[[float], None]
+    plan: SweepPlan,
+    executor: Executor | DaskClient | None,
+    checkpoint: Checkpoint | None,
+    progress: Callable[[float], None],
 ) -> list[RunTotals]:
     """Each block's totals over all the runs. Whatever stops this, the checkpoint keeps what was finished."""
     totals = [RunTotals.zero(len(block.rows), len(plan.schedule.curve_steps)) for block in plan.blocks]
@@ -70,16 +78,15 @@ def _submit(plan: SweepPlan, runs_done: list[int], pool: Executor) -> Iterator[_
 
 
 @contextmanager
-def _executing(executor: Any) -> Iterator[tuple[Executor, int]]:
+def _executing(executor: Executor | DaskClient | None) -> Iterator[tuple[Executor, int]]:
     """An executor, and how many jobs to have under way on it."""
+    require_executor(executor)
     if executor is None:
-        threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        threads = cores()
         with ThreadPoolExecutor(threads) as pool:
             yield pool, threads * _JOBS_PER_THREAD
     elif isinstance(executor, Executor):
         yield executor, _JOBS_AHEAD_ELSEWHERE
-    elif hasattr(executor, "get_executor"):
+    else:
         threads = sum(executor.nthreads().values())
         yield executor.get_executor(pure=False), max(4, threads) * _JOBS_PER_THREAD
-    else:
-        raise InputError(f"executor is {executor!r}. Give a concurrent.futures.Executor or a Dask client.")

@@ -3,7 +3,8 @@
 import math
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from concurrent.futures import Executor
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,9 +18,11 @@ from tdlab.sweeps.checkpoints import Checkpoint
 from tdlab.sweeps.held_out import HeldOut
 from tdlab.sweeps.limits import require_at_most
 from tdlab.sweeps.plan import SweepPlan, run_seed
-from tdlab.sweeps.results import Sweep
+from tdlab.sweeps.results import Sweep, SweepRow
 from tdlab.sweeps.totals import RunTotals
 from tdlab.transitions import Transitions
+
+Subject: TypeAlias = tasks.Task | Sequence[tasks.Task] | PathLike | problems.TasksOfRun | Transitions
 
 _USUAL_STEPS = 10_000
 _MOST_FEATURES_MEASURED_CHEAPLY, _COSTLY_MEASUREMENTS = 64, 500
@@ -27,13 +30,13 @@ _MEASURES = {"projected-bellman": "projected Bellman", "unweighted": "unweighted
 
 
 def sweep(
-    task: tasks.Task | Sequence[tasks.Task] | PathLike | problems.TasksOfRun | Transitions,
+    task: Subject,
     methods: grid.Methods,
     *,
     steps: int | None = None,
     runs: int = 10,
     seed: int = 0,
-    executor: Any = None,
+    executor: Executor | running.DaskClient | None = None,
     measure: str = "value",
     every: int | None = None,
     points: int = 100,
@@ -41,7 +44,7 @@ def sweep(
     growth_limit: float = blocks.USUAL_GROWTH_LIMIT,
     checkpoint: PathLike | None = None,
     progress: Callable[[float], None] | None = None,
-    **grids: Any,
+    **grids: object,
 ) -> Sweep:
     """Run each method at each of its settings, several times, and measure its error as it learns.
 
@@ -106,7 +109,7 @@ def sweep(
     )
 
 
-def _problem(task: Any, measure: str, discount: float | None) -> problems.Problem:
+def _problem(task: Subject, measure: str, discount: float | None) -> problems.Problem:
     if isinstance(task, str | os.PathLike):
         return problems.of_tasks(lambda seed: tasks.for_run(task, seed, discount), measure)
     if discount is not None:
@@ -118,13 +121,13 @@ def _problem(task: Any, measure: str, discount: float | None) -> problems.Proble
     return problems.of_tasks(task if callable(task) else lambda seed: task, measure)
 
 
-def _in_table_order(plan: SweepPlan, totals: list[RunTotals]) -> list[Any]:
+def _in_table_order(plan: SweepPlan, totals: list[RunTotals]) -> list[Floats]:
     order = np.argsort(np.concatenate([block.rows for block in plan.blocks]))
     by_block = [(*block.estimates(), block.diverged) for block in totals]
     return [np.concatenate(parts)[order] for parts in zip(*by_block, strict=True)]
 
 
-def _row(parameters: list[str], setting: grid.Setting, mean: Floats, spread: Floats, diverged: int) -> dict[str, Any]:
+def _row(parameters: list[str], setting: grid.Setting, mean: Floats, spread: Floats, diverged: int) -> SweepRow:
     standard_errors = [None if math.isnan(each) else float(each) for each in spread[:2]]
     return {
         "method": setting.method,
@@ -137,7 +140,7 @@ def _row(parameters: list[str], setting: grid.Setting, mean: Floats, spread: Flo
     }
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: object) -> object:
     """A schedule goes by its name."""
     if isinstance(value, np.generic):
         return value.item()

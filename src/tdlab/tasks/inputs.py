@@ -1,12 +1,11 @@
 """Check the arrays that define a task."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tdlab import checks
 from tdlab.arrays import Flags, Floats, Matrix, as_dense
+from tdlab.checks import MatrixLike
 from tdlab.errors import InputError
 from tdlab.tasks.outcomes import Outcomes
 
@@ -85,7 +84,7 @@ def start_distribution(values: ArrayLike | None, terminal: Flags) -> Floats:
     return normalized("start", start)
 
 
-def features(values: Any, blank: Flags) -> Floats:
+def features(values: MatrixLike, blank: Flags) -> Floats:
     """A dense float64 copy, with zeros for the `blank` states."""
     matrix: Matrix = checks.feature_matrix("features", values)
     if matrix.shape[0] != len(blank):

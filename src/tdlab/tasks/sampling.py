@@ -60,7 +60,9 @@ def _tabulate(edges: Integers, cumulative: Floats, guide: Integers) -> None:
 
 
 @kernel
-def _walk(state: Any, cumulative: Floats, guide: Any, following: Integers, uniforms: Floats, drawn: Integers) -> None:
+def _walk(
+    state: Any, cumulative: Floats, guide: Integers, following: Integers, uniforms: Floats, drawn: Integers
+) -> None:
     state = np.uint32(state)
     for step in range(len(drawn)):
         if state == len(guide) - 1:

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tdlab import checks
-from tdlab.arrays import Flags
+from tdlab.arrays import Flags, Floats
 from tdlab.errors import InputError
 from tdlab.files import PathLike, replacing
 from tdlab.tasks import inputs
@@ -27,7 +28,7 @@ _OPTIONAL = ("start", "terminal", "active", "initial_weights")
 _MOST_BYTES = 4 * 10**9
 
 
-def write(path: PathLike, arrays: Mapping[str, Any]) -> None:
+def write(path: PathLike, arrays: Mapping[str, ArrayLike]) -> None:
     with replacing(path) as draft, draft.open("wb") as file:
         np.savez_compressed(file, allow_pickle=False, format=FORMAT_VERSION, **arrays)
 
@@ -51,12 +52,12 @@ def read(path: PathLike, discount: float | None) -> dict[str, Any]:
     return arrays
 
 
-def outcomes(arrays: Mapping[str, Any], taken: Flags) -> Outcomes:
+def outcomes(arrays: Mapping[str, ArrayLike], taken: Flags) -> Outcomes:
     """The stored table, which must cover the [state, action] pairs in `taken`."""
     states, actions = taken.shape
     rows = np.size(arrays["outcomes.state"])
 
-    def column(field: str, low: float = 0, high: float = 1) -> Any:
+    def column(field: str, low: float = 0, high: float = 1) -> Floats:
         name = f"outcomes.{field}"
         return np.broadcast_to(
             inputs.shaped(name, checks.bounded_array(name, arrays[name], low, high), (rows,), ()), rows
@@ -76,7 +77,7 @@ def outcomes(arrays: Mapping[str, Any], taken: Flags) -> Outcomes:
     return Outcomes._make(entries[order] for entries in table)
 
 
-def _members(path: PathLike) -> dict[str, Any]:
+def _members(path: PathLike) -> dict[str, ArrayLike]:
     if not Path(path).is_file():
         raise InputError("there is no such file. Check the name.")
     try:

@@ -3,14 +3,15 @@
 import itertools
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from tdlab import checks
 from tdlab.arrays import Flags, Floats, Integers, as_sparse
+from tdlab.checks import MatrixLike
 from tdlab.errors import InputError
 from tdlab.files import PathLike
 from tdlab.indexed import IndexedBatch, is_worth_tabulating
@@ -24,9 +25,12 @@ from tdlab.tasks.rows import RowMaker
 from tdlab.transitions import Transitions
 
 if TYPE_CHECKING:
+    import gymnasium
+
     from tdlab.tasks.sampling import Sampler
 
 _NUMBERS_PER_CHUNK = 1 << 19
+_Scalar = TypeVar("_Scalar", bound=np.generic)
 
 
 class Task:
@@ -53,7 +57,7 @@ class Task:
         self,
         transitions: ArrayLike,
         rewards: ArrayLike,
-        features: "ArrayLike | sparse.sparray[Any] | sparse.spmatrix[Any]",
+        features: MatrixLike,
         target: ArrayLike,
         behavior: ArrayLike,
         discount: ArrayLike,
@@ -71,12 +75,12 @@ class Task:
     @classmethod
     def from_gymnasium(
         cls,
-        env: Any,
+        env: "gymnasium.Env[Any, Any] | str",
         *,
         discount: float,
         target: ArrayLike | None = None,
         behavior: ArrayLike | None = None,
-        features: "ArrayLike | sparse.sparray[Any] | sparse.spmatrix[Any] | None" = None,
+        features: MatrixLike | None = None,
     ) -> Self:
         """The task of a toy-text environment, with its numbering of states and without its time limit.
 
@@ -354,7 +358,7 @@ class Task:
         self,
         states: int,
         actions: int,
-        features: Any,
+        features: MatrixLike,
         target: ArrayLike,
         behavior: ArrayLike,
         start: ArrayLike | None = None,
@@ -422,7 +426,7 @@ class Task:
         return Model(self._outcomes, self.target, self.behavior, distribution, self.features)
 
 
-def _frozen(array: Any) -> Any:
+def _frozen(array: NDArray[_Scalar]) -> NDArray[_Scalar]:
     """A read-only copy, so that answers already worked out stay true."""
     copy = np.array(array)
     copy.flags.writeable = False

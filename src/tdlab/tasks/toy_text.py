@@ -28,7 +28,7 @@ class Environment(NamedTuple):
     actions: int
 
 
-def read(env: Any, discount: float) -> Environment:
+def read(env: object, discount: float) -> Environment:
     discount = checks.number("discount", discount, 0, 1)
     core = _unwrap(env)
     if not (hasattr(core, "P") and hasattr(core, "initial_state_distrib")):
