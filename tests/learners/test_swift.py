@@ -64,7 +64,7 @@ def test_the_default_cutoff_hardly_matters_and_keeps_few_features_live():
         td.SwiftTD(trace_decay=0.6).fit(episodes(1500, 600, 0.005, form)) for form in (np.asarray, sparse.csr_array)
     )
     np.testing.assert_allclose(thin.weights, dense.weights, atol=1e-5)
-    assert thin._states()[0].tally[swift.LIVE] <= 1.5 * 3 * np.log(1e-6) / np.log(0.6)
+    assert thin._states()[0].scalar_state[swift.LIVE] <= 1.5 * 3 * np.log(1e-6) / np.log(0.6)
 
 
 @FORMS

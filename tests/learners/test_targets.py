@@ -9,10 +9,14 @@ from numpy.testing import assert_allclose
 
 import tdlab as td
 from tdlab.engines import blocked, dense
-from tdlab.engines.target import BLOCK_STEPS, Target, target_of
-from tdlab.sweeps.blocks import Block
+from tdlab.engines.target import BLOCK_STEPS, InstructionSet, target_of
+from tdlab.sweeps.blocks import LearnerBlock
 
-TARGETS = AVX512, AVX2, NEON = Target("AVX-512", 64, 32), Target("AVX2", 32, 16), Target("NEON", 16, 32)
+TARGETS = AVX512, AVX2, NEON = (
+    InstructionSet("AVX-512", 64, 32),
+    InstructionSet("AVX2", 32, 16),
+    InstructionSet("NEON", 16, 32),
+)
 
 
 @pytest.fixture
@@ -70,6 +74,6 @@ def test_a_pickled_learner_carries_on_with_other_registers(use):
 
 
 def test_a_block_of_a_sweep_travels_unpacked():
-    block = Block([0], [td.TD(0.1)], in_lanes=True)
+    block = LearnerBlock([0], [td.TD(0.1)], in_lanes=True)
     assert block._lineup.groups
     assert "_lineup" not in vars(pickle.loads(pickle.dumps(block)))

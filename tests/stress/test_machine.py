@@ -142,7 +142,7 @@ def test_many_predictions_come_back_to_python_as_often_as_one(monkeypatch):
     """Python hears Ctrl-C only between calls of a kernel."""
     work = []
 
-    def kernel(tables, tallies, settings, chosen, run, columns, features, next_features):
+    def kernel(tables, scalar_states, settings, chosen, run, columns, features, next_features):
         work.append(len(chosen) * features.size)
         return True
 

@@ -18,7 +18,9 @@ def episodes(count=20, length=4, width=None):
 def test_the_score_is_of_the_returns_of_whole_episodes_that_are_never_learnt(width):
     data = episodes(width=width)
     (prediction,) = HeldOut(data)(3)
-    learnt = np.concatenate([chunk.transitions().features.argmax(axis=1) for chunk in prediction.draws(128, 3, rows=7)])
+    learnt = np.concatenate(
+        [chunk.transitions().features.argmax(axis=1) for chunk in prediction.batches(128, 3, rows=7)]
+    )
     held = np.setdiff1d(np.arange(80), learnt)
     assert len(held) == 16
     assert (learnt.reshape(-1, 4) % 4 == np.arange(4)).all()

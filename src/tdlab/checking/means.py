@@ -38,7 +38,7 @@ def mean_update(learner: RuleLearner, task: Task, w: Floats, h: Floats) -> Float
         vectors = [[past.z, *changes] for _, past, changes in results]
         return np.array([trace for trace, _, _ in results], float).T, np.array(vectors)
 
-    def settled(factors: Floats, terms: Floats) -> Floats:
+    def stationary_mean(factors: Floats, terms: Floats) -> Floats:
         """The means of v ← factor v + term."""
         carry = sparse.csc_array((pairs.data * factors, pairs.coords), shape=pairs.shape)
         try:
@@ -51,12 +51,15 @@ def mean_update(learner: RuleLearner, task: Task, w: Floats, h: Floats) -> Float
 
     memory: Floats = np.zeros(len(rows))
     z: Floats = np.zeros_like(plain.x)
-    y = settled(incoming * plain.settings.trace_decay, plain.x[later])
+    y = stationary_mean(incoming * plain.settings.trace_decay, plain.x[later])
     for _ in range(_MOST_ROUNDS):
         (decay, gain, kept), vectors = run(memory, z, y)
         slope = run(memory + 1, z, y)[0][2] - kept
         old = memory, z
-        memory, z = settled(slope, kept - slope * memory[earlier]), settled(decay, gain[:, None] * plain.x[later])
+        memory, z = (
+            stationary_mean(slope, kept - slope * memory[earlier]),
+            stationary_mean(decay, gain[:, None] * plain.x[later]),
+        )
         if max(map(relative_gap, old, (memory, z))) < 1e-13:
             break
     if decay.any() and not plain.settings.trace_decay:

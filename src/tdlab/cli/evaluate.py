@@ -24,7 +24,7 @@ def evaluate(
     scheduler: str | None = None,
     json: bool = False,
     columns: LogOptions = LogOptions(),
-    spelling: TableOptions = TableOptions(),
+    table_format: TableOptions = TableOptions(),
 ) -> None:
     """Say what a new policy is worth, and whether it beats the one that wrote the log.
 
@@ -65,7 +65,7 @@ def evaluate(
             progress=progress,
             executor=executor,
             **columns.keywords(),
-            **spelling.keywords(),
+            **table_format.keywords(),
         )
     if plot is not None:
         from tdlab.plots.estimates import draw

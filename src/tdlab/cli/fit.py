@@ -34,7 +34,7 @@ def fit(
     scheduler: str | None = None,
     json: bool = False,
     columns: LogOptions = LogOptions(),
-    spelling: TableOptions = TableOptions(),
+    table_format: TableOptions = TableOptions(),
 ) -> None:
     """Learn the value of each state from a log.
 
@@ -83,7 +83,7 @@ def fit(
             passes=passes,
             progress=progress,
             executor=executor,
-            **settings | columns.keywords() | spelling.keywords(),
+            **settings | columns.keywords() | table_format.keywords(),
         )
     if out is not None:
         result.model.save(out)
@@ -105,7 +105,7 @@ def predict(
     *,
     until: str | None = None,
     out: Path | None = None,
-    spelling: TableOptions = TableOptions(),
+    table_format: TableOptions = TableOptions(),
 ) -> None:
     """Add a column of values to a table, or value each episode of a table of events.
 
@@ -125,7 +125,7 @@ def predict(
     loaded = None if is_table else loading.load(model)
     if not isinstance(loaded, fitting.ValueModel | LearntPolicy | None):
         raise InputError(f"{model} was saved from Python, with no column names. Make a model with tdlab fit.")
-    rows = tables.read_table(table, **spelling.keywords())
+    rows = tables.read_table(table, **table_format.keywords())
     if until is not None and not getattr(loaded, "recipe", None):
         raise InputError(f"--until is for a model that was learnt from events, with --period, and {model} is none.")
     if isinstance(loaded, fitting.ValueModel):

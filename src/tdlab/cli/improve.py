@@ -23,7 +23,7 @@ def improve(
     scheduler: str | None = None,
     json: bool = False,
     columns: LogOptions = LogOptions(),
-    spelling: TableOptions = TableOptions(),
+    table_format: TableOptions = TableOptions(),
 ) -> None:
     """Learn a better policy from a log, and say how much better by episodes that it was not learnt on.
 
@@ -43,7 +43,7 @@ def improve(
     if out is not None:
         require_writable(out, [log])
     with cluster(scheduler) as executor, progress_bar("Improving") as progress:
-        reading = columns.keywords() | spelling.keywords() | {"executor": executor}
+        reading = columns.keywords() | table_format.keywords() | {"executor": executor}
         steps = logs.as_log(log, reading, elapsed=discount_per is not None)
         if out is not None:
             is_policy_table(out, steps)

@@ -53,7 +53,7 @@ class _Options:
 @Parameter(name="*", group="Reading a table")
 @dataclass(frozen=True, kw_only=True)
 class TableOptions(_Options):
-    """How a table is spelled."""
+    """A table's format."""
 
     separator: str | None = None
     """One character, tab or space. Found from the first lines if left out."""

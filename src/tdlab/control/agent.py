@@ -45,23 +45,23 @@ class _Memory:
         settings = learner.engine_settings(size)
         self.engine = ControlEngine(learner.plan(), settings, vectors, agent.actions, reward_feature)
         if stored is None:
-            self.engine.tally[0, SCALE] = np.abs(agent.initial_weights).max()
+            self.engine.scalar_state[0, SCALE] = np.abs(agent.initial_weights).max()
         else:
-            self.engine.tally.T[:] = [shaped_floats(stored, name, 1) for name in ScalarState._fields]
+            self.engine.scalar_state.T[:] = [shaped_floats(stored, name, 1) for name in ScalarState._fields]
         self._step_sizes = learner.engine_step_sizes()
         self.is_scheduled = any(map(callable, self._step_sizes))
         self.update_step_sizes()
 
     @property
     def steps(self) -> int:
-        return int(self.engine.tally[0, STEPS])
+        return int(self.engine.scalar_state[0, STEPS])
 
     def update_step_sizes(self) -> None:
         self.engine.set_step_sizes(*(schedules.step_sizes(size, self.steps, 1)[0] for size in self._step_sizes))
 
 
 @dataclass
-class _Progress:
+class _AgentProgress:
     random: np.random.Generator
     memory: _Memory | None = None
     action: int | None = None
@@ -100,7 +100,7 @@ class Agent(ABC):
     step_size: schedules.StepSize = field(default=None, kw_only=True)
     initial_weights: float | Floats = field(default=0.0, kw_only=True, repr=False)
     seed: int = field(default=0, kw_only=True)
-    _progress: _Progress = field(init=False, repr=False)
+    _progress: _AgentProgress = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.feature_map, FeatureMap):
@@ -111,7 +111,7 @@ class Agent(ABC):
             {name: checks.number(name, getattr(self, name), 0, 1) for name in ("discount", "exploration")},
             actions=checks.count("actions", self.actions),
             initial_weights=checks.bounded_array("initial_weights", self.initial_weights).copy(),
-            _progress=_Progress(np.random.default_rng(checks.count("seed", self.seed, 0))),
+            _progress=_AgentProgress(np.random.default_rng(checks.count("seed", self.seed, 0))),
         )
         self._learner()
 
@@ -260,7 +260,7 @@ class Agent(ABC):
             "random": self._progress.random.bit_generator.state,
         }
         arrays: dict[str, Storable] = {name: memory.engine.vector(name) for name in memory.engine.plan.vectors}
-        arrays |= dict(zip(ScalarState._fields, memory.engine.tally.T, strict=True))
+        arrays |= dict(zip(ScalarState._fields, memory.engine.scalar_state.T, strict=True))
         arrays |= {f"feature_map/{name}": array for name, array in map_arrays.items()}
         write_archive(path, description, arrays | {"initial": self.initial_weights})
 

@@ -16,7 +16,7 @@ import numpy as np
 from tdlab.arrays import Flags, Floats, Integers
 from tdlab.compiling import Function, inlined, read_only, variant
 from tdlab.engines.csr import CsrArrays
-from tdlab.engines.plan import Plan, Row, ScalarState, Settings, read_tally, write_fields
+from tdlab.engines.plan import EngineSettings, Plan, Row, ScalarState, read_scalar_state, write_fields
 from tdlab.engines.sparse import SparseEngine, row_loop, split_scalars
 
 DIVERGED = -1
@@ -42,7 +42,7 @@ class Workspace(NamedTuple):
     live: Integers
     live_count: Integers
     carried: Floats
-    tally: Floats
+    scalar_state: Floats
     trace_column: int
     reward_feature: float
     settings: Floats
@@ -62,13 +62,18 @@ class ControlEngine(SparseEngine):
     """
 
     def __init__(
-        self, plan: Plan, settings: Settings, vectors: Mapping[str, Floats], actions: int, reward_feature: float = 0.0
+        self,
+        plan: Plan,
+        settings: EngineSettings,
+        vectors: Mapping[str, Floats],
+        actions: int,
+        reward_feature: float = 0.0,
     ) -> None:
         super().__init__(plan, settings, vectors)
         size = self.feature_count
         x, next_x = ((np.zeros(2, np.uint32), np.empty(size, np.uint32), np.empty(size)) for _ in range(2))
         row = np.array(Row(0.0, 0.0, 1.0, False, False, math.nan, 1.0, 0.0, 0.0))
-        own = (*self.arrays[:4], self.tally)  # Not a view of it, which a copy would detach.
+        own = (*self.arrays[:4], self.scalar_state)  # Not a view of it, which a copy would detach.
         transition = (np.array(settings), row, np.zeros(2, bool), x, next_x)
         self.workspace = Workspace(*own, plan.columns[2], reward_feature, *transition, *np.zeros((3, actions)))
         self._bind()
@@ -136,7 +141,10 @@ def transition_learner(plan: Plan) -> Callable[[Workspace, float, float, bool, b
         row, ends, fixed = space.row, space.ends, space.settings
         row[_REWARD], row[_DISCOUNT], ends[0], ends[1] = reward, discount, terminated, truncated
         rows = (row[0:1], row[1:2], row[2:3], ends[0:1], ends[1:2], row[5:6], row[6:7], row[7:8], row[8:9])
-        saved, settings = split_scalars(space.carried, space.tally[0]), Settings(fixed[0], fixed[1], fixed[2], fixed[3])
+        saved, settings = (
+            split_scalars(space.carried, space.scalar_state[0]),
+            EngineSettings(fixed[0], fixed[1], fixed[2], fixed[3]),
+        )
         is_sound = learn_rows(space.table, space.live, space.live_count, saved, settings, rows, space.x, space.next_x)
         clear(space.x)
         clear(space.next_x)
@@ -186,11 +194,11 @@ def _kernels(plan: Plan, workspace_type: object) -> tuple[Callable[..., int], Ca
 
     def end_episode(space: Workspace) -> None:
         """An empty step folds the trace into the weights. A saved copy then differs not even by rounding."""
-        space.tally[0, _INCOMING_DISCOUNT] = 0.0
-        tally = read_tally(space.tally[0])
+        space.scalar_state[0, _INCOMING_DISCOUNT] = 0.0
+        scalar_state = read_scalar_state(space.scalar_state[0])
         clear(space.x)
         learn(space, 0.0, 0.0, True, False)
-        write_fields(space.tally[0], tally)
+        write_fields(space.scalar_state[0], scalar_state)
 
     features = (read_only(np.int32, 1, "C"), read_only(np.float64, 1, "C"))
     signature = (workspace_type, *features, numba.intp, *[numba.float64] * 4, *[numba.boolean] * 3)

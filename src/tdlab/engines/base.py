@@ -7,12 +7,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from tdlab.arrays import Floats, Integers
-from tdlab.engines.plan import Plan, RowArrays, ScalarState, Settings
+from tdlab.engines.plan import EngineSettings, Plan, RowArrays, ScalarState
 from tdlab.transitions import Transitions
 
 
 class Engine(ABC):
-    """The vectors and scalars of one or several predictions, laid out for one kernel. `tally` has a row for each.
+    """The vectors and scalars of one or several predictions, laid out for one kernel.
+
+    `scalar_state` has a row for each prediction.
 
     Args:
         plan: The rule, and the vectors that it needs.
@@ -20,12 +22,12 @@ class Engine(ABC):
         vectors: Starting values, by their names in `plan.vectors`; zero where left out.
     """
 
-    def __init__(self, plan: Plan, settings: Settings, vectors: Mapping[str, Floats]) -> None:
+    def __init__(self, plan: Plan, settings: EngineSettings, vectors: Mapping[str, Floats]) -> None:
         self.plan = plan
         self.settings = settings
         self.feature_count = int(settings.feature_count)
         self.shape = vectors["weights"].shape
-        self.tally = np.tile(ScalarState(), (math.prod(self.shape[1:]), 1))
+        self.scalar_state = np.tile(ScalarState(), (math.prod(self.shape[1:]), 1))
 
     @abstractmethod
     def learn(self, data: Transitions, rows: RowArrays) -> bool:

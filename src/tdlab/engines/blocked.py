@@ -26,13 +26,13 @@ from tdlab.engines.plan import (
     SCALE,
     SETTINGS_TYPE,
     STEPS,
+    EngineSettings,
     Plan,
     Row,
     RowArrays,
     ScalarState,
-    Settings,
     read_row,
-    read_tally,
+    read_scalar_state,
     write_fields,
 )
 from tdlab.engines.scalars import continuation, scalar_step
@@ -59,7 +59,7 @@ class _Blocks(NamedTuple):
 
 class BlockedEngine(DenseEngine):
     def learn(self, data: Transitions, rows: RowArrays) -> bool:
-        pair, left = self._features(data), np.ones(len(self.tally), bool)
+        pair, left = self._features(data), np.ones(len(self.scalar_state), bool)
         if self.plan.rule.proportional and not self.plan.averaged and len(data) >= _FEWEST_ROWS:
             for group in self._groups(rows):
                 if len(group) >= _FEWEST_PREDICTIONS:
@@ -69,9 +69,9 @@ class BlockedEngine(DenseEngine):
     def _groups(self, rows: RowArrays) -> list[Integers]:
         """Predictions whose rows, rewards aside, and whose traces are alike."""
         varying = [array[: 1 if array.strides[0] == 0 else None].T for array in rows[1:] if array.ndim == 2]
-        traces = [self._get("trace", slice(None))] if self.plan.traced and self.tally[:, STEPS].any() else []
+        traces = [self._get("trace", slice(None))] if self.plan.traced and self.scalar_state[:, STEPS].any() else []
         groups = defaultdict(list)
-        for k, key in enumerate(np.hstack([np.delete(self.tally, SCALE, axis=1), *varying, *traces])):
+        for k, key in enumerate(np.hstack([np.delete(self.scalar_state, SCALE, axis=1), *varying, *traces])):
             groups[key.tobytes()].append(k)
         return [np.array(group, np.uintp) for group in groups.values()]
 
@@ -82,13 +82,13 @@ class BlockedEngine(DenseEngine):
         weights = aligned_zeros((slabs, size, lanes), self.dtype)
         weights[:] = np.resize(self._get("weights", group), (slabs, lanes, size)).transpose(0, 2, 1)
         trace = self._get("trace", group[:1])[0] if self.plan.traced else np.zeros(size, self.dtype)
-        tally, scales = self.tally[group[0]].copy(), self.tally[group, SCALE]
+        scalar_state, scales = self.scalar_state[group[0]].copy(), self.scalar_state[group, SCALE]
         blocks = int(np.clip(_PREPARED_BYTES // (2 * BLOCK_STEPS * trace.nbytes), 2, _MOST_BLOCKS))
         widths = (size, size, BLOCK_STEPS, slabs * lanes)
         work = _Blocks(*(aligned_zeros((blocks, BLOCK_STEPS, width), self.dtype) for width in widths))
         shared = tuple(array if array.ndim == 1 else array[:, group[0]] for array in rows)
         inputs = (self.settings, group, rows[0], shared, features, next_features)
-        _kernel(self.plan, self.dtype, lanes)(weights, trace, tally, scales, work, *inputs)
+        _kernel(self.plan, self.dtype, lanes)(weights, trace, scalar_state, scales, work, *inputs)
         learnt = weights.transpose(0, 2, 1).reshape(-1, size)[:count]
         with np.errstate(over="ignore", invalid="ignore"):
             errors = work.errors[(len(features) - 1) // BLOCK_STEPS % blocks, :, :count]
@@ -98,7 +98,7 @@ class BlockedEngine(DenseEngine):
         self._put("weights", group, learnt)
         if self.plan.traced:
             self._put("trace", group, trace[None])
-        self.tally[group], self.tally[group, SCALE] = tally, scales
+        self.scalar_state[group], self.scalar_state[group, SCALE] = scalar_state, scales
         return True
 
 
@@ -148,8 +148,8 @@ def _kernel(plan: Plan, dtype: np.dtype[np.floating], lanes: int) -> Callable[..
         block: int,
         t: int,
         trace: Floats,
-        tally: ScalarState,
-        settings: Settings,
+        scalar_state: ScalarState,
+        settings: EngineSettings,
         row: Row,
         x: Floats,
         next_x: Floats,
@@ -161,7 +161,7 @@ def _kernel(plan: Plan, dtype: np.dtype[np.floating], lanes: int) -> Callable[..
             difference[i] = entry = discount * next_x[i] - x[i]
             x_x, change_change = x_x + x[i] * x[i], change_change + entry * entry
         dot = Dots(0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, np.float64(x_x), np.float64(change_change), 0.0)
-        change, tally = advance(Row(1.0, *row[1:]), dot, tally, settings)
+        change, scalar_state = advance(Row(1.0, *row[1:]), dot, scalar_state, settings)
         decay, gain = real(change.z_decay), real(change.z_gain)
         along_z, along_x, along_next = real(change.w.z), real(change.w.x), real(change.w.next_x)
         for i in range(len(x)):
@@ -172,7 +172,7 @@ def _kernel(plan: Plan, dtype: np.dtype[np.floating], lanes: int) -> Callable[..
             for i in range(len(x)):
                 product += difference[i] * work.directions[block, earlier, i]
             gram[t, earlier] = product
-        return tally
+        return scalar_state
 
     def learn(
         weights: Floats,
@@ -180,7 +180,7 @@ def _kernel(plan: Plan, dtype: np.dtype[np.floating], lanes: int) -> Callable[..
         saved: Floats,
         scales: Floats,
         work: _Blocks,
-        settings: Settings,
+        settings: EngineSettings,
         group: Integers,
         rewards: Floats,
         rows: RowArrays,
@@ -188,7 +188,7 @@ def _kernel(plan: Plan, dtype: np.dtype[np.floating], lanes: int) -> Callable[..
         next_features: Floats,
     ) -> None:
         assert weights.shape[2] == lanes  # This lets the compiler work out addresses.
-        tally, most_rows = read_tally(saved), len(work.gram) * BLOCK_STEPS
+        scalar_state, most_rows = read_scalar_state(saved), len(work.gram) * BLOCK_STEPS
         for start in range(0, len(features), most_rows):
             blocks = -(-min(most_rows, len(features) - start) // BLOCK_STEPS)
             for step in range(blocks * BLOCK_STEPS):
@@ -199,7 +199,9 @@ def _kernel(plan: Plan, dtype: np.dtype[np.floating], lanes: int) -> Callable[..
                     work.directions[block, t], work.differences[block, t], work.gram[block, t], errors[:] = 0, 0, 0, 0
                     continue
                 row = read_row(rows, at)
-                tally = prepare(work, block, t, trace, tally, settings, row, features[at], next_features[at])
+                scalar_state = prepare(
+                    work, block, t, trace, scalar_state, settings, row, features[at], next_features[at]
+                )
                 for k in range(len(group)):
                     errors[k] = rewards[at, group[k]]
                 for k in range(len(group)):
@@ -207,7 +209,7 @@ def _kernel(plan: Plan, dtype: np.dtype[np.floating], lanes: int) -> Callable[..
             for slab in range(len(weights)):
                 for block in range(blocks):
                     _take_block(weights[slab], work, block, slab * lanes, zeros(weights, lanes))
-        write_fields(saved, tally)
+        write_fields(saved, scalar_state)
 
     number, vector, matrix = numba.from_dtype(dtype), numba.float64[::1], read_only(dtype, 2, "C")
     state = (number[:, :, ::1], number[::1], vector, vector, numba.types.NamedUniTuple(number[:, :, ::1], 4, _Blocks))

@@ -19,12 +19,12 @@ from tdlab.engines.plan import (
     COLUMNS_TYPE,
     SETTINGS_TYPE,
     STEPS,
+    EngineSettings,
     Plan,
     RowArrays,
-    Settings,
     column_of,
     read_row,
-    read_tally,
+    read_scalar_state,
     write_fields,
 )
 from tdlab.engines.scalars import continuation, is_sound, plus, scalar_step
@@ -45,10 +45,10 @@ _NUMBERS_PER_CALL = 1 << 27
 class DenseEngine(Engine):
     """Works in the dtype of the starting weights, which are (d,), or (d, k) for k predictions."""
 
-    def __init__(self, plan: Plan, settings: Settings, vectors: Mapping[str, Floats]) -> None:
+    def __init__(self, plan: Plan, settings: EngineSettings, vectors: Mapping[str, Floats]) -> None:
         super().__init__(plan, settings, vectors)
         self.dtype = vectors["weights"].dtype
-        self._lay_out({name: values.reshape(-1, len(self.tally)).T for name, values in vectors.items()})
+        self._lay_out({name: values.reshape(-1, len(self.scalar_state)).T for name, values in vectors.items()})
 
     def __setstate__(self, state: dict[str, object]) -> None:
         """A copy has lost its alignment, and a pickle may come from a processor with other packs."""
@@ -56,7 +56,7 @@ class DenseEngine(Engine):
         self._lay_out({name: self._get(name, slice(None)) for name in self.plan.vectors})
 
     def learn(self, data: Transitions, rows: RowArrays) -> bool:
-        return self._learn_each(np.arange(len(self.tally)), rows, *self._features(data))
+        return self._learn_each(np.arange(len(self.scalar_state)), rows, *self._features(data))
 
     def vector(self, name: str, features: Integers | slice = slice(None)) -> Floats:
         return self._get(name, slice(None)).T.reshape(self.shape)[features]
@@ -65,11 +65,11 @@ class DenseEngine(Engine):
         """A compiled function of (x, reward, x', discount, ratio, terminated, truncated, interest)."""
         settings = np.array([*self.settings, step_size, secondary_step_size])
         kernel = _step_kernel(self.plan, self.dtype, self._table.shape[-1])
-        return functools.partial(kernel, self._table[0], self.tally[0], settings)
+        return functools.partial(kernel, self._table[0], self.scalar_state[0], settings)
 
     def _lay_out(self, vectors: Mapping[str, Floats]) -> None:
         lanes = TARGET.row_lanes(self.dtype, self.feature_count, len(self.plan.vectors))
-        shape = (len(self.tally), -(-self.feature_count // lanes), len(self.plan.vectors), lanes)
+        shape = (len(self.scalar_state), -(-self.feature_count // lanes), len(self.plan.vectors), lanes)
         self._table = aligned_zeros(shape, self.dtype)
         for name, values in vectors.items():
             self._put(name, slice(None), values)
@@ -79,13 +79,13 @@ class DenseEngine(Engine):
 
     def _learn_each(self, chosen: Integers, rows: RowArrays, features: Floats, next_features: Floats) -> bool:
         """Several predictions take turns at each run of rows, while it is in the cache."""
-        learn, shape = _kernel(self.plan, self.dtype, self._table.shape[-1]), (len(features), len(self.tally))
+        learn, shape = _kernel(self.plan, self.dtype, self._table.shape[-1]), (len(features), len(self.scalar_state))
         columns = tuple(np.broadcast_to(array.reshape(len(array), -1), shape) for array in rows)
         run = len(features) if len(chosen) == 1 else max(16, _CACHED_BYTES // features[0].nbytes)
         size = run * max(1, _NUMBERS_PER_CALL // (run * len(chosen) * self.feature_count))
         for part in (slice(first, first + size) for first in range(0, len(features), size)):
             inputs = (tuple(column[part] for column in columns), features[part], next_features[part])
-            if not learn(self._table, self.tally, self.settings, chosen, run, *inputs):
+            if not learn(self._table, self.scalar_state, self.settings, chosen, run, *inputs):
                 return False
         return True
 
@@ -142,18 +142,24 @@ def _row_loop(plan: Plan, dtype: np.dtype[np.floating], lanes: int) -> Callable[
 
     @inlined
     def learn_rows(
-        table: Floats, saved: Floats, settings: Settings, rows: Any, arrays: tuple[Floats, ...], first: int, last: int
+        table: Floats,
+        saved: Floats,
+        settings: EngineSettings,
+        rows: Any,
+        arrays: tuple[Floats, ...],
+        first: int,
+        last: int,
     ) -> bool:
         assert table.shape[1:] == (vector_count, lanes)  # This lets the compiler work out addresses.
-        tally = read_tally(saved)
+        scalar_state = read_scalar_state(saved)
         dot = sweep(table, arrays, rows, None, first)
         for t in range(first, last + 1):
-            if not is_sound(dot, tally):
+            if not is_sound(dot, scalar_state):
                 break
-            change, tally = advance(read_row(rows, t), dot, tally, settings)
+            change, scalar_state = advance(read_row(rows, t), dot, scalar_state, settings)
             dot = sweep(table, arrays, rows, (t, change), min(t + 1, last))
-        write_fields(saved, tally)
-        return is_sound(dot, tally)
+        write_fields(saved, scalar_state)
+        return is_sound(dot, scalar_state)
 
     return learn_rows
 
@@ -164,8 +170,8 @@ def _kernel(plan: Plan, dtype: np.dtype[np.floating], lanes: int) -> Callable[..
 
     def learn(
         tables: Floats,
-        tallies: Floats,
-        settings: Settings,
+        scalar_states: Floats,
+        settings: EngineSettings,
         chosen: Integers,
         run: int,
         columns: RowArrays,
@@ -176,8 +182,8 @@ def _kernel(plan: Plan, dtype: np.dtype[np.floating], lanes: int) -> Callable[..
             last = min(first + run, len(features)) - 1
             for k in chosen:
                 rows, arrays = column_of(columns, k), (features, next_features)
-                if not learn_rows(tables[k], tallies[k], settings, rows, arrays, first, last):
-                    tallies[:, STEPS] = tallies[k, STEPS]
+                if not learn_rows(tables[k], scalar_states[k], settings, rows, arrays, first, last):
+                    scalar_states[:, STEPS] = scalar_states[k, STEPS]
                     return False
         return True
 

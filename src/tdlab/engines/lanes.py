@@ -17,7 +17,7 @@ from tdlab.arrays import Flags, Floats, Integers
 from tdlab.compiling import inlined, read_only, variant
 from tdlab.engines import simd
 from tdlab.engines.packing import PACK, Packing
-from tdlab.engines.plan import ROWS_TYPE, SCALE, Change, Plan, Row, ScalarState, Settings, read_row, rows_of
+from tdlab.engines.plan import ROWS_TYPE, SCALE, Change, EngineSettings, Plan, Row, ScalarState, read_row, rows_of
 from tdlab.engines.quadratic import QuadraticError, plus_axis, unrotated_squares
 from tdlab.engines.scalars import is_sound, scalar_step
 from tdlab.engines.simd import aligned_zeros, column, is_absent, load, put_column, square_root, store, zeros
@@ -31,7 +31,7 @@ LANES = 32
 _PACKS_AT_ONCE = 4
 _STEPS_BETWEEN_LOOKS = 1024
 _ROWS_BY_FIELD = {
-    "settings": len(Settings._fields),
+    "settings": len(EngineSettings._fields),
     "step_sizes": 2,
     "state": len(ScalarState._fields),
     "dots": len(Dots._fields),
@@ -48,7 +48,7 @@ _DOT = Dots(*range(len(Dots._fields)))
 """Each product's row in `dots`."""
 
 
-class Timing(NamedTuple):
+class Measurements(NamedTuple):
     """The error is measured `measurements` times: after `first` rows, and then after each `period` more."""
 
     first: int
@@ -65,23 +65,25 @@ class LanesEngine:
     """
 
     def __init__(
-        self, packing: Packing, weights: Floats, quadratic: QuadraticError, timing: Timing, points: int
+        self, packing: Packing, weights: Floats, quadratic: QuadraticError, timing: Measurements, points: int
     ) -> None:
         self._packing, self._quadratic, self._timing, self.measured = packing, quadratic, timing, 0
         packs = len(packing.learner_in)
         self._cells = cast(Any, aligned_zeros((packs,), _CELLS))
-        self._cells["settings"], self._cells["step_sizes"] = np.split(packing.settings, [len(Settings._fields)], axis=1)
-        self._cells["settings"][:, Settings._fields.index("feature_count")] = quadratic.size
+        self._cells["settings"], self._cells["step_sizes"] = np.split(
+            packing.settings, [len(EngineSettings._fields)], axis=1
+        )
+        self._cells["settings"][:, EngineSettings._fields.index("feature_count")] = quadratic.size
         self._tables = aligned_zeros((packs, quadratic.size, len(packing.plan.vectors), PACK), np.float64)
         if weights.any():
             self._tables[:, :, 0] = quadratic.rotate(weights)[packing.learner_in].mT
         self._sums = aligned_zeros((packs, points, PACK), np.float64)
 
-    def learn(self, draws: IndexedBatch, vectors: Floats, times: Integers) -> None:
+    def learn(self, batch: IndexedBatch, vectors: Floats, times: Integers) -> None:
         """`vectors` come from `quadratic`. `times` is how many rows of the stream precede each one's update."""
-        table, order = draws.table, np.arange(draws.length) if draws.order is None else draws.order
+        table, order = batch.table, np.arange(batch.length) if batch.order is None else batch.order
         rows = rows_of(table, table.rewards, table.rewards)  # Each lane has step sizes of its own, in place of these.
-        stream = (times, order.view(np.uint64), draws.cut_off, rows, vectors)
+        stream = (times, order.view(np.uint64), batch.cut_off, rows, vectors)
         errors = (self._sums, self._quadratic.form, self._quadratic.floor, (*self._timing, self.measured))
         _kernel(self._packing.plan, self._packing.shared, self._quadratic.rotated)(
             self._tables, self._cells, *errors, stream
@@ -131,8 +133,8 @@ def _read(cells: Any, lane: int) -> tuple[Dots, ScalarState]:
 
 @inlined
 def _check(cells: Any, lane: int) -> None:
-    dot, tally = _read(cells, lane)
-    cells.failed_checks[0, lane] += 0.0 if is_sound(dot, tally) else 1.0
+    dot, scalar_state = _read(cells, lane)
+    cells.failed_checks[0, lane] += 0.0 if is_sound(dot, scalar_state) else 1.0
 
 
 @inlined
@@ -156,7 +158,7 @@ def _kernel(plan: Plan, shared: bool, rotated: bool) -> Callable[..., None]:
     @inlined
     def advance_lane(cells: Any, lane: int, row: Row) -> tuple[Change, ScalarState]:
         own_row = Row(*row[:-2], *column(cells.step_sizes, lane))
-        return advance(own_row, *_read(cells, lane), Settings(*column(cells.settings, lane)))
+        return advance(own_row, *_read(cells, lane), EngineSettings(*column(cells.settings, lane)))
 
     @inlined
     def run_rule(cells: Any, row: Row) -> Change:
@@ -165,8 +167,8 @@ def _kernel(plan: Plan, shared: bool, rotated: bool) -> Callable[..., None]:
         like, zero = advance_lane(cells, 0, row)[0], zeros(cells.dots, PACK)
         for lane in range(PACK):
             _check(cells, lane)
-            change, tally = advance_lane(cells, lane, row)
-            put_column(cells.state, lane, tally)
+            change, scalar_state = advance_lane(cells, lane, row)
+            put_column(cells.state, lane, scalar_state)
             if traced and not shared:
                 put_column(cells.traces, lane, (change.z_decay, change.z_gain, change.y_decay if hybrid else 0.0))
             put_column(cells.h_shrink, lane, (change.h_shrink,))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tdlab.arrays import Floats, Integers
-from tdlab.engines.plan import Plan, Settings
+from tdlab.engines.plan import EngineSettings, Plan
 from tdlab.engines.target import TARGET
 
 PACK = TARGET.sweep_lanes
@@ -15,7 +15,7 @@ class Packing:
     """Learners with one plan, in packs of lanes. Spare lanes repeat the last learner of their pack.
 
     Args:
-        settings: A row for each learner: its `Settings` (for any feature count), and then its two step sizes.
+        settings: A row for each learner: its `EngineSettings` (for any feature count), and then its two step sizes.
 
     Attributes:
         shared: Whether each pack's learners differ only in step sizes, and so keep one trace between them.
@@ -26,7 +26,7 @@ class Packing:
 
     def __init__(self, plan: Plan, settings: Floats) -> None:
         self.plan, count = plan, len(settings)
-        fixed = settings[:, : len(Settings._fields)]
+        fixed = settings[:, : len(EngineSettings._fields)]
         sizes = np.diff([0, *1 + np.flatnonzero((fixed[1:] != fixed[:-1]).any(axis=1)), count])
         fits = np.sum(sizes + -sizes % PACK) <= (1 + _MOST_EXTRA_LANES) * (count + -count % PACK)
         self.shared = bool(plan.traced and fits and plan.rule.trace_ignores_learning)

@@ -65,7 +65,7 @@ class Row(NamedTuple):
     secondary_step_size: float
 
 
-class Settings(NamedTuple):
+class EngineSettings(NamedTuple):
     trace_decay: float
     parameter: float
     published: float
@@ -106,7 +106,7 @@ RowArrays: TypeAlias = tuple[NDArray[Any], ...]
 ROWS_TYPE = types.Tuple([read_only(kind) for kind in Row.__annotations__.values()])
 COLUMNS_TYPE = types.Tuple([read_only(kind, 2) for kind in Row.__annotations__.values()])
 STEPS, SCALE = ScalarState._fields.index("steps"), ScalarState._fields.index("scale")
-SETTINGS_TYPE = types.NamedUniTuple(types.float64, len(Settings._fields), Settings)
+SETTINGS_TYPE = types.NamedUniTuple(types.float64, len(EngineSettings._fields), EngineSettings)
 _UNKNOWN = np.float64(math.nan)
 
 
@@ -130,7 +130,7 @@ def column_of(rows: RowArrays, k: int) -> RowArrays:
 
 
 @inlined
-def read_tally(saved: Floats) -> ScalarState:
+def read_scalar_state(saved: Floats) -> ScalarState:
     return ScalarState(saved[0], saved[1], saved[2], saved[3], saved[4], saved[5], saved[6], saved[7])
 
 

@@ -55,16 +55,16 @@ class QuadraticError:
         mixed, apart = sizes.max(axis=1) / _MOST_ROUNDING_GROWTH, np.vecdot(sizes, scales / (scales.max() or 1))
         return self._rotated if (mixed <= apart).all() else self
 
-    def vectors(self, draws: IndexedBatch) -> Floats:
+    def vectors(self, batch: IndexedBatch) -> Floats:
         """The x, x' and γ'x' - x of each row of the table, as lanes take them, with spare columns."""
-        data, (quadratic, table, vectors) = draws.table, getattr(_latest, "kept", (None, None, np.empty(0)))
+        data, (quadratic, table, vectors) = batch.table, getattr(_latest, "kept", (None, None, np.empty(0)))
         if quadratic is not self or table is not data:
             if data.features.shape[1] != self.size or data.rewards.ndim != 1:
                 raise InputError(f"These rows must have {self.size} features and one reward each.")
             pair = (np.ascontiguousarray(as_dense(x), np.float64) for x in (data.features, data.next_features))
             vectors = np.empty((len(data), 3, self._basis.shape[1]))
             _kernel()(*pair, data.continuation, self._basis, vectors)
-            if draws.order is not None:
+            if batch.order is not None:
                 _latest.kept = self, data, vectors
         return vectors
 

@@ -8,7 +8,7 @@ import numba
 from tdlab.arrays import Floats
 from tdlab.compiling import inlined
 from tdlab.engines import DECLINED, DIVERGED, TAKEN
-from tdlab.engines.plan import Settings
+from tdlab.engines.plan import EngineSettings
 
 SCALAR_TYPES = (numba.float64,) * 5
 """Of discount, ratio, terminated, truncated and interest."""
@@ -25,11 +25,11 @@ def are_valid(
 @inlined
 def one_row(
     fixed: Floats, reward: float, discount: float, ratio: float, terminated: float, truncated: float, interest: float
-) -> tuple[Settings, Any]:
+) -> tuple[EngineSettings, Any]:
     """The settings, and a column for each field of `Row`. `fixed` holds the settings and then the two step sizes."""
     ends = (terminated == 1,), (truncated == 1,)
     rows = ((reward,), (discount,), (ratio,), *ends, (math.nan,), (interest,), (fixed[4],), (fixed[5],))
-    return Settings(fixed[0], fixed[1], fixed[2], fixed[3]), rows
+    return EngineSettings(fixed[0], fixed[1], fixed[2], fixed[3]), rows
 
 
 @inlined

@@ -34,12 +34,12 @@ from tdlab.engines.plan import (
     ROWS_TYPE,
     SETTINGS_TYPE,
     Change,
+    EngineSettings,
     Plan,
     Row,
     RowArrays,
-    Settings,
     read_row,
-    read_tally,
+    read_scalar_state,
     write_fields,
 )
 from tdlab.engines.scalars import continuation, is_sound, plus, scalar_step
@@ -85,7 +85,7 @@ class Products(NamedTuple):
     y_z: float
 
 
-class Columns(NamedTuple):
+class PerColumn(NamedTuple):
     """A number for each of the table's columns, whether or not the plan keeps it."""
 
     w: float
@@ -98,7 +98,7 @@ class Columns(NamedTuple):
 class SparseEngine(Engine):
     """Makes one prediction, in float64 whatever the input."""
 
-    def __init__(self, plan: Plan, settings: Settings, vectors: Mapping[str, Floats]) -> None:
+    def __init__(self, plan: Plan, settings: EngineSettings, vectors: Mapping[str, Floats]) -> None:
         super().__init__(plan, settings, vectors)
         self.columns = plan.columns
         self._table = aligned_zeros((self.feature_count, _width(plan)), np.float64)
@@ -116,24 +116,24 @@ class SparseEngine(Engine):
     @property
     def arrays(self) -> tuple[Floats, Integers, Integers, Floats, Floats]:
         """All that a step changes. Each argument adds to the cost of a call, so the scalars share two arrays."""
-        return self._table, self._live, self._live_count, self._carried, self.tally[0]
+        return self._table, self._live, self._live_count, self._carried, self.scalar_state[0]
 
     @property
     def _pending(self) -> Floats:
-        return split_scalars(self._carried, self.tally)[0]
+        return split_scalars(self._carried, self.scalar_state)[0]
 
     @property
     def _scales(self) -> Floats:
-        return split_scalars(self._carried, self.tally)[1]
+        return split_scalars(self._carried, self.scalar_state)[1]
 
     @property
     def _products(self) -> Floats:
-        return split_scalars(self._carried, self.tally)[2]
+        return split_scalars(self._carried, self.scalar_state)[2]
 
     def learn(self, data: Transitions, rows: RowArrays) -> bool:
         pair = [csr_arrays(as_sparse(x)) for x in (data.features, data.next_features)]
         learn = _kernel(self.plan, *(tuple(array.dtype for array in arrays) for arrays in pair))
-        carried = (self._pending, self._scales, self._products, self.tally[0])
+        carried = (self._pending, self._scales, self._products, self.scalar_state[0])
         return learn(self._table, self._live, self._live_count, carried, self.settings, rows, *pair)
 
     def vector(self, name: str, features: Integers | slice = slice(None)) -> Floats:
@@ -154,9 +154,9 @@ def _width(plan: Plan) -> int:
 
 
 @inlined
-def split_scalars(carried: Floats, tally: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+def split_scalars(carried: Floats, scalar_state: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     """The fields of `Pending`, `Scales`, `Products` and `ScalarState`."""
-    return carried[:3], carried[3:7], carried[7:], tally
+    return carried[:3], carried[3:7], carried[7:], scalar_state
 
 
 @inlined
@@ -173,7 +173,7 @@ def row_loop(plan: Plan) -> Callable[..., bool]:
     keeps_z_z = secondary or "z_z" in plan.rule.reads
 
     @inlined
-    def as_pack(table: Floats, numbers: Columns) -> Any:
+    def as_pack(table: Floats, numbers: PerColumn) -> Any:
         pack = with_lane(zeros(table, width), numbers.w, w_at)
         pack = with_lane(pack, numbers.h, h_at) if secondary else pack
         pack = with_lane(pack, numbers.u, u_at) if traced else pack
@@ -181,16 +181,18 @@ def row_loop(plan: Plan) -> Callable[..., bool]:
         return with_lane(pack, numbers.y, y_at) if hybrid else pack
 
     @inlined
-    def dots_with(table: Floats, x: CsrRow) -> Columns:
+    def dots_with(table: Floats, x: CsrRow) -> PerColumn:
         """A one-hot row is read number by number. In a pack, h would wait for the last step's change to w."""
         if is_one_hot(x):
             at, by = x[2][x[0]], x[3][x[0]]
-            return Columns(by * table[at, w_at], by * table[at, h_at], by * table[at, u_at], 0.0, by * table[at, y_at])
+            return PerColumn(
+                by * table[at, w_at], by * table[at, h_at], by * table[at, u_at], 0.0, by * table[at, y_at]
+            )
         sums = gather(table, zeros(table, width), x)
-        return Columns(lane(sums, w_at), lane(sums, h_at), lane(sums, u_at), 0.0, lane(sums, y_at))
+        return PerColumn(lane(sums, w_at), lane(sums, h_at), lane(sums, u_at), 0.0, lane(sums, y_at))
 
     @inlined
-    def add_one(table: Floats, at: Any, value: float, amounts: Columns) -> None:
+    def add_one(table: Floats, at: Any, value: float, amounts: PerColumn) -> None:
         if not is_absent(amounts.w):
             table[at, w_at] += value * amounts.w
         if secondary and not is_absent(amounts.h):
@@ -199,7 +201,7 @@ def row_loop(plan: Plan) -> Callable[..., bool]:
             table[at, lag_at] += value * amounts.lag
 
     @inlined
-    def add(table: Floats, amounts: Columns, x: CsrRow) -> None:
+    def add(table: Floats, amounts: PerColumn, x: CsrRow) -> None:
         if is_absent(amounts.w) and is_absent(amounts.h):
             return
         if is_one_hot(x):
@@ -208,7 +210,7 @@ def row_loop(plan: Plan) -> Callable[..., bool]:
             scatter(table, as_pack(table, amounts), x)
 
     @inlined
-    def add_to_trace(table: Floats, live: Integers, live_count: Any, amounts: Columns, x: CsrRow) -> Any:
+    def add_to_trace(table: Floats, live: Integers, live_count: Any, amounts: PerColumn, x: CsrRow) -> Any:
         """As `add`, for the traces too. Whether a feature is live is too hard to predict for a branch."""
         (start, stop, columns, values), added = x, as_pack(table, amounts)
         for k in range(start, stop):
@@ -230,7 +232,7 @@ def row_loop(plan: Plan) -> Callable[..., bool]:
         table: Floats, live: Integers, live_count: Any, c: Pending, scales: Scales, newest: float, gain: float
     ) -> Any:
         """Apply c and the traces' scales. Entries that are negligible beside the newest stop being live."""
-        pending, kept = as_pack(table, Columns(c.w, c.h, 0.0, c.lag, 0.0)), np.uint64(0)
+        pending, kept = as_pack(table, PerColumn(c.w, c.h, 0.0, c.lag, 0.0)), np.uint64(0)
         far = table.size > _CACHED_ENTRIES
         for k in range(live_count):
             if far and k + _FOLDS_AHEAD < live_count:
@@ -290,17 +292,17 @@ def row_loop(plan: Plan) -> Callable[..., bool]:
         return c, Scales(scales.z, scales.y, scale, scales.peak)
 
     @inlined
-    def stored(to_w: float, to_h: float, scales: Scales, change: Change) -> Columns:
+    def stored(to_w: float, to_h: float, scales: Scales, change: Change) -> PerColumn:
         """A move of w and h, as the table holds it."""
         is_unscaled = is_absent(to_h) or is_absent(change.h_shrink)
-        return Columns(to_w, to_h if is_unscaled else to_h / scales.h, 0.0, change.age * to_w, 0.0)
+        return PerColumn(to_w, to_h if is_unscaled else to_h / scales.h, 0.0, change.age * to_w, 0.0)
 
     def learn(
         table: Floats,
         live: Integers,
         counter: Integers,
         saved: Any,
-        settings: Settings,
+        settings: EngineSettings,
         rows: Any,
         features: CsrArrays,
         successors: CsrArrays,
@@ -308,16 +310,20 @@ def row_loop(plan: Plan) -> Callable[..., bool]:
         assert table.shape[1] == width  # Lets the compiler index rows with a shift.
         count, far = np.uint64(len(rows[0])), table.size > _CACHED_ENTRIES
         t: Any = np.uint64(0)
-        c, live_count, tally = Pending(saved[0][0], saved[0][1], saved[0][2]), counter[0], read_tally(saved[3])
+        c, live_count, scalar_state = (
+            Pending(saved[0][0], saved[0][1], saved[0][2]),
+            counter[0],
+            read_scalar_state(saved[3]),
+        )
         scales, products = Scales(*_four(saved[1])), Products(*_four(saved[2]))
         for t in range(count):
             row, x, next_x = read_row(rows, t), entries(features, t), entries(successors, t)
             if far and t + rows_ahead < count:
                 prefetch_row(table, features, successors, t + rows_ahead)
             dot, y_x = measure(table, c, scales, products, x, next_x, row)
-            if not is_sound(dot, tally):
+            if not is_sound(dot, scalar_state):
                 break
-            change, tally = advance(row, dot, tally, settings)
+            change, scalar_state = advance(row, dot, scalar_state, settings)
             if not is_absent(change.h_shrink):
                 c, scales = shrink(table, c, scales, change.h_shrink)
             to_x = stored(change.w.x, change.h.x, scales, change)
@@ -329,7 +335,7 @@ def row_loop(plan: Plan) -> Callable[..., bool]:
                     live_count = fold(table, live, live_count, c, scales, newest, abs(change.z_gain))
                     c, scales = Pending(0.0, 0.0, 0.0), Scales(1.0, 1.0, scales.h, 1.0)
                 to_u = change.z_gain / scales.z
-                to_x = Columns(to_x.w - c.w * to_u, to_x.h - c.h * to_u, to_u, to_x.lag - c.lag * to_u, 1 / scales.y)
+                to_x = PerColumn(to_x.w - c.w * to_u, to_x.h - c.h * to_u, to_u, to_x.lag - c.lag * to_u, 1 / scales.y)
                 live_count = add_to_trace(table, live, live_count, to_x, x)
                 to_z = stored(change.w.z * scales.z, change.h.z * scales.z, scales, change)
                 c = Pending(c.w + to_z.w, c.h + to_z.h if secondary else 0.0, c.lag + to_z.lag if averaged else 0.0)
@@ -341,11 +347,11 @@ def row_loop(plan: Plan) -> Callable[..., bool]:
         write_fields(saved[0], c)
         write_fields(saved[1], scales)
         write_fields(saved[2], products)
-        write_fields(saved[3], tally)
+        write_fields(saved[3], scalar_state)
         counter[0] = live_count
         # The last row is measured once more, to see what its own update did.
         x, next_x = entries(features, t), entries(successors, t)
-        return is_sound(measure(table, c, scales, products, x, next_x, read_row(rows, t))[0], tally)
+        return is_sound(measure(table, c, scales, products, x, next_x, read_row(rows, t))[0], scalar_state)
 
     return learn
 

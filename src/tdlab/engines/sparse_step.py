@@ -52,18 +52,18 @@ def value(engine: SparseEngine, columns: Integers, values: Floats) -> float:
     """The prediction for one vector's entries; NaN if they are unusable."""
     if columns.dtype not in _INDEX_DTYPES or values.dtype not in _DTYPES or not columns.ndim == values.ndim == 1:
         return math.nan
-    (table, _, _, carried, tally), (_, _, u_at, lag_at, _) = engine.arrays, engine.columns
-    return _value(table, carried, tally, u_at, lag_at, columns, values)
+    (table, _, _, carried, scalar_state), (_, _, u_at, lag_at, _) = engine.arrays, engine.columns
+    return _value(table, carried, scalar_state, u_at, lag_at, columns, values)
 
 
 @kernel
 def _value(
-    table: Floats, carried: Floats, tally: Floats, u_at: int, lag_at: int, columns: Integers, values: Floats
+    table: Floats, carried: Floats, scalar_state: Floats, u_at: int, lag_at: int, columns: Integers, values: Floats
 ) -> float:
     if not _are_usable(columns, values, len(table)):
         return math.nan
     c, total = Pending(carried[0], carried[1], carried[2]), 0.0
-    share = 1 / tally[STEPS] if lag_at and tally[STEPS] else 0.0
+    share = 1 / scalar_state[STEPS] if lag_at and scalar_state[STEPS] else 0.0
     for k in range(len(columns)):
         row = table[columns[k]]
         total += values[k] * (row[0] + c.w * row[u_at] - share * (row[lag_at] + c.lag * row[u_at]))
@@ -81,11 +81,11 @@ def _entries_step(plan: Plan) -> Callable[..., int]:
 
     @inlined
     def take(state: Any, fixed: Floats, x: Any, next_x: Any, scalars: Any) -> int:
-        table, live, counter, carried, tally = state
-        (settings, rows), steps = one_row(fixed, *scalars), tally[STEPS]
+        table, live, counter, carried, scalar_state = state
+        (settings, rows), steps = one_row(fixed, *scalars), scalar_state[STEPS]
         pair = ((0, len(x[0])), x[0], x[1]), ((0, len(next_x[0])), next_x[0], next_x[1])
-        is_sound = learn(table, live, counter, split_scalars(carried, tally), settings, rows, *pair)
-        return outcome(is_sound, tally[STEPS] - steps)
+        is_sound = learn(table, live, counter, split_scalars(carried, scalar_state), settings, rows, *pair)
+        return outcome(is_sound, scalar_state[STEPS] - steps)
 
     return take
 
@@ -108,7 +108,7 @@ def _entries_kernel(plan: Plan, index_dtype: np.dtype[np.integer], dtype: np.dty
         live: Integers,
         counter: Integers,
         carried: Floats,
-        tally: Floats,
+        scalar_state: Floats,
         fixed: Floats,
         columns: Integers,
         values: Floats,
@@ -125,7 +125,7 @@ def _entries_kernel(plan: Plan, index_dtype: np.dtype[np.integer], dtype: np.dty
         x, next_x = (columns, values), (next_columns, next_values)
         if not (are_valid(*scalars) and _are_usable(*x, len(table)) and _are_usable(*next_x, len(table))):
             return DECLINED
-        return take((table, live, counter, carried, tally), fixed, x, next_x, scalars)
+        return take((table, live, counter, carried, scalar_state), fixed, x, next_x, scalars)
 
     vector = (read_only(index_dtype, 1, "C"), read_only(dtype, 1, "C"))
     return variant(step, (*_STATE_TYPES, *vector, *vector, numba.float64, *SCALAR_TYPES), plan.identity, atomic=True)
@@ -140,7 +140,7 @@ def _tiled_kernel(plan: Plan, dtype: np.dtype[np.floating]) -> Callable[..., int
         live: Integers,
         counter: Integers,
         carried: Floats,
-        tally: Floats,
+        scalar_state: Floats,
         fixed: Floats,
         box: Floats,
         grids: Integers,
@@ -163,7 +163,9 @@ def _tiled_kernel(plan: Plan, dtype: np.dtype[np.floating]) -> Callable[..., int
         if min(outside, next_outside) < 0:
             return DECLINED
         ones = fixed[6:]
-        result = take((table, live, counter, carried, tally), fixed, (active[0], ones), (active[1], ones), scalars)
+        result = take(
+            (table, live, counter, carried, scalar_state), fixed, (active[0], ones), (active[1], ones), scalars
+        )
         return result + outside + next_outside if result == TAKEN else result
 
     coder = (numba.float64[:, ::1], numba.int32[:, ::1], numba.boolean[::1], numba.uint32[:, ::1])

@@ -25,12 +25,12 @@ LIVE_FIELDS = FADE + 1
 STAMP, COLUMN = KEPT, KEPT + 1
 RESTING_FIELDS = COLUMN + 1
 STEPS, OVERSHOOTS, LIVE, SCALE, LARGEST_INITIAL = range(5)
-TALLIES = LARGEST_INITIAL + 1
+SCALAR_FIELDS = LARGEST_INITIAL + 1
 
 _TINY = 1e-200
 
 
-class Settings(NamedTuple):
+class SwiftSettings(NamedTuple):
     trace_decay: float
     meta_step_size: float
     max_step_size: float
@@ -42,8 +42,8 @@ class Settings(NamedTuple):
 @kernel
 def learn_dense(
     table: Floats,
-    tally: Floats,
-    settings: Settings,
+    scalar_state: Floats,
+    settings: SwiftSettings,
     features: Floats,
     next_features: Floats,
     rows: tuple[Floats, Floats, Flags],
@@ -51,7 +51,9 @@ def learn_dense(
     """The number of rows taken, or DIVERGED."""
     rewards, discounts, cuts = rows
     for t in range(len(features)):
-        if not _dense_step(table, tally, settings, features[t], next_features[t], rewards[t], discounts[t], cuts[t]):
+        if not _dense_step(
+            table, scalar_state, settings, features[t], next_features[t], rewards[t], discounts[t], cuts[t]
+        ):
             return DIVERGED
     return len(features)
 
@@ -59,7 +61,7 @@ def learn_dense(
 @kernel
 def learn_one(
     table: Floats,
-    tally: Floats,
+    scalar_state: Floats,
     values: tuple[float, ...],
     x: Floats,
     next_x: Floats,
@@ -75,7 +77,11 @@ def learn_one(
         total += abs(x[i]) + abs(next_x[i])
     if not math.isfinite(total):
         return DECLINED
-    return TAKEN if _dense_step(table, tally, Settings(*values), x, next_x, reward, discount, cut) else DIVERGED
+    return (
+        TAKEN
+        if _dense_step(table, scalar_state, SwiftSettings(*values), x, next_x, reward, discount, cut)
+        else DIVERGED
+    )
 
 
 @kernel
@@ -83,8 +89,8 @@ def learn_sparse(
     table: Floats,
     owners: Integers,
     resting: Floats,
-    tally: Floats,
-    settings: Settings,
+    scalar_state: Floats,
+    settings: SwiftSettings,
     features: CsrArrays,
     next_features: CsrArrays,
     rows: tuple[Floats, Floats, Flags],
@@ -95,24 +101,24 @@ def learn_sparse(
     next_starts, next_indices, next_values = next_features
     x = np.zeros(len(owners))
     for t in range(len(rewards)):
-        if min(tally[LIVE] + (starts[t + 1] - starts[t]), len(resting)) > len(owners):
+        if min(scalar_state[LIVE] + (starts[t + 1] - starts[t]), len(resting)) > len(owners):
             return t
         for k in range(starts[t], starts[t + 1]):
-            column = _wake(table, owners, resting, tally, indices[k])
+            column = _wake(table, owners, resting, scalar_state, indices[k])
             x[column] += values[k]
             table[FADE, column] = 1.0
         next_value = 0.0
         for k in range(next_starts[t], next_starts[t + 1]):
             column = int(resting[next_indices[k], COLUMN]) - 1
             next_value += next_values[k] * (resting[next_indices[k], WEIGHT] if column < 0 else table[WEIGHT, column])
-        live, target = int(tally[LIVE]), rewards[t] + discounts[t] * next_value
-        if not _step(table, live, tally, settings, x, target, rewards[t], discounts[t], cuts[t]):
+        live, target = int(scalar_state[LIVE]), rewards[t] + discounts[t] * next_value
+        if not _step(table, live, scalar_state, settings, x, target, rewards[t], discounts[t], cuts[t]):
             return DIVERGED
         decay = 0.0 if cuts[t] else discounts[t] * settings.trace_decay
         for column in range(live - 1, -1, -1):
             # It rests only after a whole step without a trace, which brings its three copies of h together.
             if table[FADE, column] <= settings.trace_cutoff and x[column] == 0:
-                _rest(table, owners, resting, tally, column)
+                _rest(table, owners, resting, scalar_state, column)
             else:
                 table[FADE, column] *= decay
             x[column] = 0.0
@@ -122,8 +128,8 @@ def learn_sparse(
 @inlined
 def _dense_step(
     table: Floats,
-    tally: Floats,
-    settings: Settings,
+    scalar_state: Floats,
+    settings: SwiftSettings,
     x: Floats,
     next_x: Floats,
     reward: float,
@@ -133,15 +139,15 @@ def _dense_step(
     next_value = 0.0
     for i in range(len(x)):
         next_value += table[WEIGHT, i] * next_x[i]
-    return _step(table, len(x), tally, settings, x, reward + discount * next_value, reward, discount, cut)
+    return _step(table, len(x), scalar_state, settings, x, reward + discount * next_value, reward, discount, cut)
 
 
 @inlined
 def _step(
     table: Floats,
     live: int,
-    tally: Floats,
-    settings: Settings,
+    scalar_state: Floats,
+    settings: SwiftSettings,
     x: Floats,
     target: float,
     reward: float,
@@ -156,22 +162,22 @@ def _step(
         rate += table[STEP_SIZE, i] * x[i] * x[i]
         overlap += table[TRACE, i] * x[i]
         size += abs(x[i])
-    tally[SCALE] = max(tally[SCALE], abs(reward), tally[LARGEST_INITIAL] * size)
-    if not (abs(value) + abs(target) <= GROWTH_LIMIT * tally[SCALE] and rate < math.inf):
+    scalar_state[SCALE] = max(scalar_state[SCALE], abs(reward), scalar_state[LARGEST_INITIAL] * size)
+    if not (abs(value) + abs(target) <= GROWTH_LIMIT * scalar_state[SCALE] and rate < math.inf):
         return False
 
     overshoots = rate > settings.max_step_size
     _extend_traces(table, live, x, settings.max_step_size / rate if overshoots else 1.0, overlap)
     if overshoots:
         _back_off(table, live, x, math.log(settings.step_size_decay))
-        tally[OVERSHOOTS] += 1
+        scalar_state[OVERSHOOTS] += 1
     _adapt_step_sizes(table, live, settings, target - value)
     decay = 0.0 if cut else discount * settings.trace_decay
-    _move_weights(table, live, target - value + value_change, value_change, decay, tally[STEPS])
+    _move_weights(table, live, target - value + value_change, value_change, decay, scalar_state[STEPS])
     if cut:
         for i in range(live):
             table[CHANGE, i] = 0.0
-    tally[STEPS] += 1
+    scalar_state[STEPS] += 1
     return True
 
 
@@ -198,7 +204,7 @@ def _back_off(table: Floats, live: int, x: Floats, log_decay: float) -> None:
 
 
 @inlined
-def _adapt_step_sizes(table: Floats, live: int, settings: Settings, error: float) -> None:
+def _adapt_step_sizes(table: Floats, live: int, settings: SwiftSettings, error: float) -> None:
     for i in range(live):
         size = table[STEP_SIZE, i]
         if table[P, i] != 0:
@@ -223,29 +229,29 @@ def _move_weights(table: Floats, live: int, error: float, value_change: float, d
 
 
 @inlined
-def _wake(table: Floats, owners: Integers, resting: Floats, tally: Floats, feature: int) -> int:
+def _wake(table: Floats, owners: Integers, resting: Floats, scalar_state: Floats, feature: int) -> int:
     """The feature's column, which is a new one if it was at rest."""
     if resting[feature, COLUMN] == 0:
-        column = int(tally[LIVE])
-        if resting[feature, STAMP] != tally[OVERSHOOTS]:
+        column = int(scalar_state[LIVE])
+        if resting[feature, STAMP] != scalar_state[OVERSHOOTS]:
             resting[feature, H] = 0.0
         for field in range(LIVE_FIELDS):
             table[field, column] = resting[feature, field] if field < KEPT else 0.0
         table[OLD_H, column] = table[H, column]
         owners[column] = feature
-        tally[LIVE] = resting[feature, COLUMN] = column + 1
+        scalar_state[LIVE] = resting[feature, COLUMN] = column + 1
     return int(resting[feature, COLUMN]) - 1
 
 
 @inlined
-def _rest(table: Floats, owners: Integers, resting: Floats, tally: Floats, column: int) -> None:
+def _rest(table: Floats, owners: Integers, resting: Floats, scalar_state: Floats, column: int) -> None:
     """Take a feature out of the table, and fill its column with the last one."""
-    feature, last = owners[column], int(tally[LIVE]) - 1
+    feature, last = owners[column], int(scalar_state[LIVE]) - 1
     for field in range(KEPT):
         resting[feature, field] = table[field, column]
     for field in range(LIVE_FIELDS):
         table[field, column] = table[field, last]
     owners[column] = owners[last]
     resting[owners[last], COLUMN] = column + 1
-    resting[feature, STAMP], resting[feature, COLUMN] = tally[OVERSHOOTS], 0
-    tally[LIVE] = last
+    resting[feature, STAMP], resting[feature, COLUMN] = scalar_state[OVERSHOOTS], 0
+    scalar_state[LIVE] = last

@@ -18,7 +18,7 @@ _STREAMED_ROW_BYTES, _NARROW_PACK_BYTES = 8192, 32
 _PROBE = "define <16 x float> @f(<16 x float> %x) { %y = fmul <16 x float> %x, %x\n ret <16 x float> %y }"
 
 
-class Target(NamedTuple):
+class InstructionSet(NamedTuple):
     name: str
     register_bytes: int
     registers: int
@@ -49,15 +49,15 @@ class Target(NamedTuple):
 
 
 @functools.cache
-def target_of(triple: str, processor: str, features: str) -> Target:
+def target_of(triple: str, processor: str, features: str) -> InstructionSet:
     """Ask LLVM which registers it would use, since a processor's name implies features that no list shows."""
     if triple.startswith(("aarch64", "arm64")):
-        return Target("NEON", 16, 32)
+        return InstructionSet("NEON", 16, 32)
     machine = binding.Target.from_triple(triple).create_target_machine(cpu=processor, features=features)
     assembly = machine.emit_assembly(binding.parse_assembly(_PROBE))
     if "zmm" in assembly:
-        return Target("AVX-512", 64, 32)
-    return Target("AVX2", 32, 16) if "ymm" in assembly else Target("128-bit", 16, 16)
+        return InstructionSet("AVX-512", 64, 32)
+    return InstructionSet("AVX2", 32, 16) if "ymm" in assembly else InstructionSet("128-bit", 16, 16)
 
 
 TARGET = target_of(*cpu_target.target_context.codegen().magic_tuple())

@@ -18,19 +18,21 @@ from tdlab.features.base import MOST_DENSE, Batches, FeatureMap, room_for
 
 
 @inlined
-def update_mean(mean: float, mass: float, value: float, decay: float) -> tuple[float, float]:
+def update_mean(mean: float, total_weight: float, value: float, decay: float) -> tuple[float, float]:
     """A mean whose weights fall by `decay` a row, and their sum. From zeros it has no start-up bias."""
-    mass = decay * mass + 1.0
-    return mean + (value - mean) / mass, mass
+    total_weight = decay * total_weight + 1.0
+    return mean + (value - mean) / total_weight, total_weight
 
 
 @inlined
-def update_spread(mean: float, variance: float, mass: float, value: float, decay: float) -> tuple[float, float, float]:
+def update_spread(
+    mean: float, variance: float, total_weight: float, value: float, decay: float
+) -> tuple[float, float, float]:
     """As `update_mean`, with the variance under the same weights."""
     gap = value - mean
-    mean, mass = update_mean(mean, mass, value, decay)
-    kept = 1.0 - 1.0 / mass
-    return mean, kept * variance + (kept * gap) * (gap / mass), mass
+    mean, total_weight = update_mean(mean, total_weight, value, decay)
+    kept = 1.0 - 1.0 / total_weight
+    return mean, kept * variance + (kept * gap) * (gap / total_weight), total_weight
 
 
 @inlined
@@ -168,6 +170,6 @@ def _scale(rows: Floats, decay: float, limit: float, frozen: bool, memory: Float
     for t in range(len(rows)):
         for i in range(rows.shape[1]):
             if not frozen:
-                mean, variance, mass = memory[i, 0], memory[i, 1], memory[i, 2]
-                memory[i, 0], memory[i, 1], memory[i, 2] = update_spread(mean, variance, mass, rows[t, i], decay)
+                mean, variance, weight = memory[i, 0], memory[i, 1], memory[i, 2]
+                memory[i, 0], memory[i, 1], memory[i, 2] = update_spread(mean, variance, weight, rows[t, i], decay)
             features[t, i] = standardize(rows[t, i], memory[i, 0], memory[i, 1], limit)

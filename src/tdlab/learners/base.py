@@ -27,7 +27,7 @@ from tdlab.transitions import Transitions
 MOST_FEATURES = 1 << 28
 
 
-class State(ABC):
+class LearnerState(ABC):
     """What has been learnt about one prediction, or about all of them."""
 
     @property
@@ -50,7 +50,7 @@ class State(ABC):
         """All that is needed to carry on, in a form that doesn't depend on how it is computed."""
 
 
-StateType = TypeVar("StateType", bound=State, covariant=True)
+StateType = TypeVar("StateType", bound=LearnerState, covariant=True)
 Result = TypeVar("Result")
 
 
@@ -147,7 +147,7 @@ class Learner(Parameters, ABC, Generic[StateType]):
         """Learn from the start. The trace is cut between passes."""
         checks.count("passes", passes)
 
-        def learn(state: State, rows: Transitions) -> None:
+        def learn(state: LearnerState, rows: Transitions) -> None:
             for _ in range(passes - 1):
                 state.learn(rows.cut_off())
             state.learn(rows)

@@ -17,7 +17,7 @@ from tdlab.archive import Storable
 from tdlab.arrays import Floats, Integers, Matrix
 from tdlab.engines import DECLINED
 from tdlab.errors import InputError
-from tdlab.learners.base import Learner, State
+from tdlab.learners.base import Learner, LearnerState
 from tdlab.learners.incremental import RuleState
 from tdlab.learners.methods import TD
 from tdlab.learners.schedules import StepSize
@@ -32,7 +32,7 @@ class _AugmentedTD(TD):
 
 
 @dataclass
-class DifferentialState(State):
+class DifferentialState(LearnerState):
     """TD's state for one feature more than the rows have."""
 
     augmented: RuleState

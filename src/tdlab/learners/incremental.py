@@ -13,11 +13,11 @@ from tdlab.arrays import Floats, Integers, Matrix
 from tdlab.engines import sparse_step
 from tdlab.engines.blocked import BlockedEngine
 from tdlab.engines.dense import DenseEngine
-from tdlab.engines.plan import AUTOMATIC, SCALE, STEPS, Plan, ScalarState, Settings, rows_of
+from tdlab.engines.plan import AUTOMATIC, SCALE, STEPS, EngineSettings, Plan, ScalarState, rows_of
 from tdlab.engines.sparse import SparseEngine
 from tdlab.errors import DivergenceError, InputError
 from tdlab.features.tiles import RowCoder
-from tdlab.learners.base import Learner, State
+from tdlab.learners.base import Learner, LearnerState
 from tdlab.learners.lookahead import Lookahead
 from tdlab.learners.registry import method_named
 from tdlab.learners.schedules import Relative, StepSize, is_derived, step_sizes
@@ -31,7 +31,7 @@ def largest_feature(data: Transitions) -> float:
     return float(max(abs(matrix).max() for matrix in pair))
 
 
-class RuleState(State):
+class RuleState(LearnerState):
     """An engine, and what feeds it."""
 
     def __init__(self, learner: "RuleLearner", vectors: Mapping[str, Floats], is_sparse: bool) -> None:
@@ -45,7 +45,7 @@ class RuleState(State):
 
     @property
     def steps(self) -> int:
-        return int(self.engine.tally[:, STEPS].min())
+        return int(self.engine.scalar_state[:, STEPS].min())
 
     def learn(self, data: Transitions) -> None:
         ready = data if self.lookahead is None else self.lookahead.ready(data, self.steps)
@@ -57,7 +57,9 @@ class RuleState(State):
         as_stored = sparse.issparse(data.features) and isinstance(self.engine, SparseEngine)
         for block in data.blocks(data.features.size / len(data) if as_stored else self.engine.feature_count):
             if self._unmeasured_weight and (largest := largest_feature(block)):
-                self.engine.tally[:, SCALE] = self.engine.tally[:, SCALE].clip(self._unmeasured_weight * largest)
+                self.engine.scalar_state[:, SCALE] = self.engine.scalar_state[:, SCALE].clip(
+                    self._unmeasured_weight * largest
+                )
                 self._unmeasured_weight = 0.0
             sizes = (step_sizes(size, self.steps, len(block)) for size in self._step_sizes)
             if not self.engine.learn(block, rows_of(block, *sizes)):
@@ -100,7 +102,7 @@ class RuleState(State):
         return self.engine.single_step(*sizes)
 
     def _scheduled_step(self, *row: object) -> int:
-        steps = int(self.engine.tally[0, STEPS])
+        steps = int(self.engine.scalar_state[0, STEPS])
         sizes = (checks.number("step_size", size(steps), 0) if callable(size) else size for size in self._step_sizes)
         return self._engine_step(*sizes)(*row)
 
@@ -109,8 +111,8 @@ class RuleState(State):
         if self.lookahead is not None and self.lookahead.waiting:
             waiting = Transitions.concatenate(self.lookahead.waiting)
             arrays |= {f"waiting/{name}": array for name, array in waiting.arrays().items()}
-        tally = dict(zip(ScalarState._fields, self.engine.tally.T, strict=True))
-        return {**arrays, **tally, "sparse": isinstance(self.engine, SparseEngine)}
+        scalar_state = dict(zip(ScalarState._fields, self.engine.scalar_state.T, strict=True))
+        return {**arrays, **scalar_state, "sparse": isinstance(self.engine, SparseEngine)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,10 +157,10 @@ class RuleLearner(Learner[RuleState]):
         automatic = self.parameter() is None or any(map(is_derived, self._sizes()))
         return Plan(self.rule, getattr(self, "trace_decay", 0) > 0, bool(self.average), automatic)
 
-    def engine_settings(self, feature_count: int) -> Settings:
+    def engine_settings(self, feature_count: int) -> EngineSettings:
         parameter = AUTOMATIC if (given := self.parameter()) is None else given
         values = (getattr(self, "trace_decay", 0), parameter, getattr(self, "published", False), feature_count)
-        return Settings(*map(float, values))
+        return EngineSettings(*map(float, values))
 
     def engine_step_sizes(self) -> list[Any]:
         return [
@@ -191,7 +193,9 @@ class RuleLearner(Learner[RuleState]):
         predictions = arrays["weights"].shape[1:]
         vectors = {name: shaped_floats(arrays, name, feature_count, *predictions) for name in self.plan().vectors}
         state = RuleState(self, vectors, bool(arrays["sparse"]))
-        state.engine.tally.T[:] = [shaped_floats(arrays, name, len(state.engine.tally)) for name in ScalarState._fields]
+        state.engine.scalar_state.T[:] = [
+            shaped_floats(arrays, name, len(state.engine.scalar_state)) for name in ScalarState._fields
+        ]
         waiting: Mapping[str, Any] = within(arrays, "waiting")
         if state.lookahead is not None and waiting:
             state.lookahead.waiting = (Transitions(**waiting),)

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeGuard
 import numpy as np
 
 from tdlab.arrays import Flags, Floats, Integers
-from tdlab.engines.lanes import LanesEngine, Timing
+from tdlab.engines.lanes import LanesEngine, Measurements
 from tdlab.engines.packing import Packing
 from tdlab.engines.quadratic import QuadraticError
 from tdlab.errors import DivergenceError, InputError
@@ -138,20 +138,20 @@ class Lanes:
         self._unmeasured = bool(self._starts.any())
         self._runs = [(group, _Run(self._engine(group), group.first.lookahead())) for group in lineup.groups]
 
-    def learn(self, draws: IndexedBatch) -> None:
+    def learn(self, batch: IndexedBatch) -> None:
         """Take the next rows of the stream, whose features must be finite."""
-        vectors, copied = self._quadratic.vectors(draws), functools.cache(draws.transitions)
-        largest = largest_feature(draws.distinct()) if self._unmeasured else 0.0
+        vectors, copied = self._quadratic.vectors(batch), functools.cache(batch.transitions)
+        largest = largest_feature(batch.distinct()) if self._unmeasured else 0.0
         self._unmeasured &= not largest
         for group, run in self._runs:
-            group.first.check(draws.table)
+            group.first.check(batch.table)
             if largest:
                 run.engine.raise_scale(largest * np.abs(self._starts[group.places]).max(axis=1))
             if run.lookahead is None:
-                run.engine.learn(draws, vectors, np.arange(self._rows, self._rows + draws.length))
+                run.engine.learn(batch, vectors, np.arange(self._rows, self._rows + batch.length))
             else:
                 self._look_ahead(run, run.lookahead, copied())
-        self._rows += draws.length
+        self._rows += batch.length
 
     def results(self) -> LaneResults:
         count, edges = len(self._starts), self._schedule.bin_edges
@@ -172,7 +172,7 @@ class Lanes:
 
     def _engine(self, group: _Group) -> LanesEngine:
         schedule, rows_per_step = self._schedule, 1 + group.first.paired
-        timing = Timing(rows_per_step, rows_per_step * schedule.every, schedule.measurements)
+        timing = Measurements(rows_per_step, rows_per_step * schedule.every, schedule.measurements)
         return LanesEngine(group.packing, self._starts[group.places], self._quadratic, timing, schedule.bins)
 
     def _look_ahead(self, run: _Run, lookahead: Lookahead, data: Transitions) -> None:
@@ -182,6 +182,6 @@ class Lanes:
             run.overflowed, ready = True, None
         if ready is not None:
             places = np.arange(run.learnt, run.learnt + len(ready))
-            draws = IndexedBatch(ready)
-            run.engine.learn(draws, self._quadratic.vectors(draws), lookahead.arrivals(places, data, self._rows))
+            batch = IndexedBatch(ready)
+            run.engine.learn(batch, self._quadratic.vectors(batch), lookahead.arrivals(places, data, self._rows))
             run.learnt += len(ready)

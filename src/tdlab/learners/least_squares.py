@@ -14,7 +14,7 @@ from tdlab import checks
 from tdlab.archive import Storable, dense, shaped, shaped_floats
 from tdlab.arrays import Floats, Integers, Matrix
 from tdlab.errors import InputError
-from tdlab.learners.base import Learner, State
+from tdlab.learners.base import Learner, LearnerState
 from tdlab.learners.schedules import step_sizes
 from tdlab.solvers.descent import descend, project_repeatedly
 from tdlab.solvers.fixed_point import System
@@ -26,7 +26,7 @@ _ROWS_PER_TURN = 256
 
 
 @dataclass
-class _Sums(State):
+class _Sums(LearnerState):
     """Moments of one batch, or of several that take turns at runs of rows."""
 
     batches: list[Moments]
@@ -168,9 +168,9 @@ class EmphaticLSTD(LSTD):
 
 @dataclass(frozen=True, eq=False)
 class LSPE(_SummingLearner):
-    """Least-squares policy evaluation: w += α(C + ridge I)⁺(b - Aw), until it settles (Nedić & Bertsekas 2003).
+    """Least-squares policy evaluation: w += α(C + ridge I)⁺(b - Aw), until it converges (Nedić & Bertsekas 2003).
 
-    At λ = 0 and α = 1 this is fitted value iteration. It settles at LSTD's solution, or off-policy may diverge.
+    At λ = 0 and α = 1 this is fitted value iteration. It converges to LSTD's solution, or off-policy may diverge.
 
     Args:
         trace_decay: λ, in [0, 1].
@@ -197,7 +197,7 @@ class ProjectedBellmanDescent(_SummingLearner):
     """Gradient descent on the projected Bellman error: w += αAᵀC⁺(b - Aw) (Sutton & Barto eq. 11.27).
 
     The three factors are estimated from batches of rows, because the product of one row's terms is biased.
-    Descent runs until it settles, at O(d²) a step, on LSTD's solution for the batch that gives b - Aw.
+    Descent runs until it converges, at O(d²) a step, to LSTD's solution for the batch that gives b - Aw.
 
     Args:
         trace_decay: λ, in [0, 1].

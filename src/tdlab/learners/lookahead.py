@@ -84,7 +84,7 @@ class Lookahead:
 
     def single_step(self, learn: Callable[..., int], engine: Engine) -> Callable[..., int]:
         """The engine's single step, `learn`, fed with rows as they become ready."""
-        width, tally = engine.feature_count, engine.tally[0]
+        width, scalar_state = engine.feature_count, engine.scalar_state[0]
         dtype = engine.dtype if isinstance(engine, DenseEngine) else None
 
         def step(x: object, reward: float, next_x: object, discount: float, ratio: float, *rest: float) -> int:
@@ -102,7 +102,7 @@ class Lookahead:
                 return TAKEN
             held = [*_as_steps(self._batches, dtype), *self._steps, new]
             count = len(held) if has_ended else max(0, len(held) + 1 - self.horizon)
-            steps = tally[STEPS]
+            steps = scalar_state[STEPS]
             # Putting off Ctrl-C costs as much as all the rest. For one row, the count shows whether it was learnt.
             with uninterrupted() if count > 1 else nullcontext():
                 try:
@@ -110,7 +110,7 @@ class Lookahead:
                         if (outcome := learn(*_target(held[first:]), 1.0, 1.0, 0.0, 0.0, 1.0)) != TAKEN:
                             return DIVERGED if first else outcome
                 finally:
-                    if tally[STEPS] == steps + count:
+                    if scalar_state[STEPS] == steps + count:
                         self._batches, self._steps = (), held[count:]
             return TAKEN
 

@@ -9,7 +9,7 @@ from tdlab import checks
 from tdlab.archive import Storable, dense, shaped_floats
 from tdlab.arrays import Floats, Integers, Matrix, as_dense
 from tdlab.errors import DivergenceError
-from tdlab.learners.base import Learner, State
+from tdlab.learners.base import Learner, LearnerState
 from tdlab.solvers.kernels import update_inverse
 from tdlab.solvers.moments import differences, require_few_features
 from tdlab.solvers.traces import block_traces
@@ -19,7 +19,7 @@ _RELATIVE_RIDGE = 1e-6
 
 
 @dataclass
-class _Inverse(State):
+class _Inverse(LearnerState):
     trace_decay: float
     inverse: Floats
     """(A + ridge I)⁻¹, or zero while the ridge waits for a row that shows the features' scale."""

@@ -2,10 +2,10 @@
 
 from tdlab import learners
 from tdlab.errors import InputError
-from tdlab.learners.base import Learner, State
+from tdlab.learners.base import Learner, LearnerState
 
 
-def method_named(name: str) -> type[Learner[State]]:
+def method_named(name: str) -> type[Learner[LearnerState]]:
     """The learner class of that name, in any letter case."""
     wanted = _normal(name)
     if wanted == learners.LSTD.name:
@@ -16,7 +16,7 @@ def method_named(name: str) -> type[Learner[State]]:
     return methods[wanted]
 
 
-def all_methods() -> dict[str, type[Learner[State]]]:
+def all_methods() -> dict[str, type[Learner[LearnerState]]]:
     """tdlab's own, and any that the program has defined under other names."""
     own = [kind for name in dir(learners) if isinstance(kind := getattr(learners, name), type)]
     kinds = [*_descendants(Learner), *own]

@@ -14,22 +14,22 @@ from tdlab.arrays import Flags, Floats, Integers, Matrix, as_dense, as_sparse, f
 from tdlab.engines import DECLINED, DIVERGED, swift
 from tdlab.engines.csr import csr_arrays
 from tdlab.errors import DivergenceError, InputError
-from tdlab.learners.base import Learner, State
+from tdlab.learners.base import Learner, LearnerState
 from tdlab.transitions import Transitions
 
 _REMEDY = "Lower max_step_size or trace_decay, check that the rows are on-policy and in order, or use LSTD."
 
 
 @dataclass
-class _Dense(State):
-    settings: swift.Settings
+class _Dense(LearnerState):
+    settings: swift.SwiftSettings
     average: bool
-    tally: Floats
+    scalar_state: Floats
     table: Floats
 
     @property
     def steps(self) -> int:
-        return int(self.tally[swift.STEPS])
+        return int(self.scalar_state[swift.STEPS])
 
     def learn(self, data: Transitions) -> None:
         for block in data.blocks(self.table.shape[1]):
@@ -63,17 +63,17 @@ class _Dense(State):
     def _take_one(self, x: object, next_x: object, reward: float, discount: float, ended: bool) -> int:
         if not (_is_vector(x) and _is_vector(next_x)):
             return DECLINED
-        return swift.learn_one(self.table, self.tally, tuple(self.settings), x, next_x, reward, discount, ended)
+        return swift.learn_one(self.table, self.scalar_state, tuple(self.settings), x, next_x, reward, discount, ended)
 
     def read(self, name: int, features: Integers | slice) -> Floats:
         return np.array(self.table[name, features])
 
     def arrays(self) -> dict[str, Storable]:
-        return {"tally": self.tally, "table": self.table}
+        return {"tally": self.scalar_state, "table": self.table}
 
     def _take(self, data: Transitions) -> int:
         x, next_x = (np.ascontiguousarray(as_dense(matrix)) for matrix in (data.features, data.next_features))
-        return swift.learn_dense(self.table, self.tally, self.settings, x, next_x, _scalars(data))
+        return swift.learn_dense(self.table, self.scalar_state, self.settings, x, next_x, _scalars(data))
 
 
 @dataclass
@@ -93,13 +93,13 @@ class _Sparse(_Dense):
         """If the table is full the kernel takes no row, which declines the step."""
         if not (math.isfinite(reward) and all(finite_entries(each, len(self.resting)) for each in (x, next_x))):
             return DECLINED
-        state = (self.table, self.owners, self.resting, self.tally, self.settings)
+        state = (self.table, self.owners, self.resting, self.scalar_state, self.settings)
         scalars = (np.array([reward]), np.array([discount]), np.array([ended]))
         return swift.learn_sparse(*state, csr_arrays(x), csr_arrays(next_x), scalars)
 
     def _take(self, data: Transitions) -> int:
         pair = (csr_arrays(as_sparse(matrix)) for matrix in (data.features, data.next_features))
-        state = (self.table, self.owners, self.resting, self.tally, self.settings)
+        state = (self.table, self.owners, self.resting, self.scalar_state, self.settings)
         taken = swift.learn_sparse(*state, next(pair), next(pair), _scalars(data))
         if 0 <= taken < len(data):
             # Not a power of two, at which the table's rows would compete for the same cache lines.
@@ -164,30 +164,36 @@ class SwiftTD(Learner[_Dense]):
         return self._in_turn(self._progress.states[0].single_step)
 
     def _start(self, weights: Floats, first: Transitions) -> _Dense:
-        tally = np.zeros(swift.TALLIES)
-        tally[swift.LARGEST_INITIAL] = np.abs(weights).max()
+        scalar_state = np.zeros(swift.SCALAR_FIELDS)
+        scalar_state[swift.LARGEST_INITIAL] = np.abs(weights).max()
         if not sparse.issparse(first.features):
             table = np.zeros((swift.LIVE_FIELDS, len(weights)))
             table[swift.WEIGHT], table[swift.STEP_SIZE] = weights, self.step_size
-            return _Dense(*self._constants(), tally, table)
+            return _Dense(*self._constants(), scalar_state, table)
         resting = np.zeros((len(weights), swift.RESTING_FIELDS))
         resting[:, swift.WEIGHT], resting[:, swift.STEP_SIZE] = weights, self.step_size
-        return _Sparse(*self._constants(), tally, np.zeros((swift.LIVE_FIELDS, 8)), np.zeros(8, np.int64), resting)
+        return _Sparse(
+            *self._constants(), scalar_state, np.zeros((swift.LIVE_FIELDS, 8)), np.zeros(8, np.int64), resting
+        )
 
     def _resume(self, arrays: Mapping[str, Matrix], feature_count: int) -> _Dense:
-        tally = shaped_floats(arrays, "tally", swift.TALLIES)
+        scalar_state = shaped_floats(arrays, "tally", swift.SCALAR_FIELDS)
         if "owners" not in arrays:
-            return _Dense(*self._constants(), tally, shaped_floats(arrays, "table", swift.LIVE_FIELDS, feature_count))
-        owners, live = dense(arrays, "owners").astype(np.int64), int(tally[swift.LIVE])
+            return _Dense(
+                *self._constants(), scalar_state, shaped_floats(arrays, "table", swift.LIVE_FIELDS, feature_count)
+            )
+        owners, live = dense(arrays, "owners").astype(np.int64), int(scalar_state[swift.LIVE])
         if live < 0 or len(np.unique(owners[:live])) != live or owners.min() < 0:
             raise ValueError("its live features are not a set of features")
         resting = np.pad(shaped_floats(arrays, "resting", feature_count, swift.COLUMN), ((0, 0), (0, 1)))
         resting[owners[:live], swift.COLUMN] = np.arange(1, live + 1)
         table = shaped_floats(arrays, "table", swift.LIVE_FIELDS, len(owners))
-        return _Sparse(*self._constants(), tally, table, owners, resting)
+        return _Sparse(*self._constants(), scalar_state, table, owners, resting)
 
-    def _constants(self) -> tuple[swift.Settings, bool]:
-        return swift.Settings(*(float(getattr(self, name)) for name in swift.Settings._fields)), bool(self.average)
+    def _constants(self) -> tuple[swift.SwiftSettings, bool]:
+        return swift.SwiftSettings(*(float(getattr(self, name)) for name in swift.SwiftSettings._fields)), bool(
+            self.average
+        )
 
     @property
     def _fails_only_on_bad_numbers(self) -> bool:

@@ -10,7 +10,7 @@ from tdlab.arrays import Floats
 from tdlab.engines import DIVERGED, TAKEN
 from tdlab.features.base import FeatureMap
 from tdlab.features.tiles import Aggregate, Tiles
-from tdlab.learners.base import Learner, State
+from tdlab.learners.base import Learner, LearnerState
 from tdlab.learners.incremental import RuleLearner
 
 _ARRAY = np.ndarray
@@ -29,7 +29,7 @@ class TiledStep:
     on_policy: bool
 
     @classmethod
-    def bind(cls, tiles: FeatureMap, learner: Learner[State], like: Floats) -> Self | None:
+    def bind(cls, tiles: FeatureMap, learner: Learner[LearnerState], like: Floats) -> Self | None:
         """For a learner that has just taken a step on this row; None if anything has to run in Python between steps."""
         if not (isinstance(tiles, Tiles) and type(tiles) in (Tiles, Aggregate) and isinstance(learner, RuleLearner)):
             return None
@@ -49,7 +49,7 @@ class TiledStep:
     def take(
         self,
         tiles: FeatureMap,
-        learner: Learner[State],
+        learner: Learner[LearnerState],
         x: Any,
         reward: object,
         next_x: Any,

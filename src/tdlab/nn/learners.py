@@ -36,7 +36,7 @@ _KIND = "network learner"
 
 
 @dataclass
-class _Progress:
+class _NetworkProgress:
     secondary: Module
     optimizers: list[torch.optim.Optimizer]
     generator: np.random.Generator
@@ -174,19 +174,19 @@ class NetworkLearner(ABC):
         names = [f"the method {type(self).__name__}", f"the optimiser {type(self._progress.optimizers[0]).__name__}"]
         return [*names, *storage.layout(self.module), *(f"a trainable {name}" for name in learnt)]
 
-    def _start(self) -> _Progress:
+    def _start(self) -> _NetworkProgress:
         groups = trainable(self.module), list((secondary := self._new_secondary()).parameters())
         # Each update sets its own rate.
         optimizers = [self.optimizer(parameters, lr=1.0) for parameters in groups if parameters]
         if isinstance(optimizers[0], torch.optim.LBFGS):
             raise InputError("L-BFGS needs a loss that falls, and TD methods have none. Use SGD or Adam.")
-        return _Progress(secondary, optimizers, np.random.default_rng(self.seed))
+        return _NetworkProgress(secondary, optimizers, np.random.default_rng(self.seed))
 
     def _require_sound(self) -> None:
         if self._failure:
             raise DivergenceError(self._failure.step, self._failure.remedy)
 
-    def _take(self, data: Transitions, passes: int, progress: _Progress) -> Self:
+    def _take(self, data: Transitions, passes: int, progress: _NetworkProgress) -> Self:
         require_transitions(data)
         checks.count("passes", passes)
         data = data.in_order(progress.columns)
@@ -216,7 +216,7 @@ class NetworkLearner(ABC):
             # Of even sizes, or the few rows left over would make a step as large as any.
             yield from np.array_split(generator.permutation(count), math.ceil(count / self.batch_size))
 
-    def _update(self, progress: _Progress, batch: Batch) -> float:
+    def _update(self, progress: _NetworkProgress, batch: Batch) -> float:
         for optimizer, (name, size) in zip(progress.optimizers, self._step_sizes().items(), strict=True):
             optimizer.zero_grad()
             for group in optimizer.param_groups:
@@ -228,13 +228,13 @@ class NetworkLearner(ABC):
         progress.updates += 1
         return loss.item()
 
-    def _divergence(self, progress: _Progress) -> DivergenceError:
+    def _divergence(self, progress: _NetworkProgress) -> DivergenceError:
         remedy = "Lower the step sizes or scale the features; off-policy, use GTD2. The module is as it was."
         self._failure = DivergenceError(progress.updates, remedy)
         return self._failure
 
     @contextmanager
-    def _undone_on_failure(self, progress: _Progress) -> Iterator[None]:
+    def _undone_on_failure(self, progress: _NetworkProgress) -> Iterator[None]:
         parts: list[Module | torch.optim.Optimizer] = [self.module, progress.secondary, *progress.optimizers]
         states = copy.deepcopy([part.state_dict() for part in parts])
         before = progress.updates, progress.scale, progress.generator.bit_generator.state

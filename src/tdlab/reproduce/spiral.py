@@ -35,7 +35,10 @@ def spiral(runs: int, seed: int, progress: Progress) -> Reproduction:
         f"by the mean of (dV/dθ)², to keep one pace at every radius: β is {_SECONDARY_SHARE}, and α rises over "
         f"{_WARM_UP} steps to {_SHARES['TD']} for TD and {_SHARES['GTD2']:g} for the others.",
         [
-            *(Comparison(f"{name}: dθ/dt at 0", _drift(name), ours, INDEPENDENT) for name, ours in references.items()),
+            *(
+                Comparison(f"{name}: dθ/dt at 0", _mean_update(name), ours, INDEPENDENT)
+                for name, ours in references.items()
+            ),
             Comparison("root value error at the start", float(_root_error(np.zeros(1))[0])),
             *(Comparison(f"{name}: final root value error", _root_error(path)[-1]) for name, path in paths.items()),
         ],
@@ -73,7 +76,7 @@ def _mean_square_slope(theta: float) -> float:
     return (_GROWTH**2 + _TURN**2) * float(_root_error(np.array(theta))) ** 2
 
 
-def _drift(name: str) -> float:
+def _mean_update(name: str) -> float:
     """θ's expected update over its step size, once h has settled."""
     learner = _learner(name, lambda update: _TINY_STEP * (update == 3), 1 / _mean_square_slope(0))
     return float(learner.fit(_transitions(), passes=4).module.theta.item() / _TINY_STEP)

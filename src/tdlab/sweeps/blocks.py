@@ -16,7 +16,7 @@ from tdlab.arrays import Flags, Floats
 from tdlab.engines.lanes import LANES
 from tdlab.errors import DivergenceError, InputError
 from tdlab.indexed import IndexedBatch
-from tdlab.learners.base import Learner, State
+from tdlab.learners.base import Learner, LearnerState
 from tdlab.learners.incremental import RuleLearner
 from tdlab.learners.lanes import Lanes, Lineup, Schedule, alike
 from tdlab.sweeps.problems import Prediction
@@ -55,17 +55,17 @@ class _Scale:
         self._shared = max(self._shared, float(np.abs(chunk.table.rewards).max()))
         return chunk
 
-    def of(self, learners: Sequence[Learner[State]]) -> Floats:
+    def of(self, learners: Sequence[Learner[LearnerState]]) -> Floats:
         starts = (learner.initial_weights for learner in learners)
         return np.maximum(self._shared, [0.0 if own is None else self._root_error(np.asarray(own)) for own in starts])
 
 
 @dataclass(eq=False)
-class Block:
+class LearnerBlock:
     """Learners that share a stream, and their rows in the sweep's table."""
 
     rows: list[int]
-    learners: list[Learner[State]]
+    learners: list[Learner[LearnerState]]
     in_lanes: bool
     growth_limit: float = USUAL_GROWTH_LIMIT
 
@@ -96,7 +96,7 @@ class Block:
         rows, paired = max(256, _NUMBERS_PER_CHUNK // of.feature_count), self.learners[0].paired
         if not self.in_lanes:  # A measurement can be slow, so look at the token after each.
             rows = min(rows, 2 * schedule.every)
-        for chunk in of.draws(schedule.steps, seed, rows=rows, paired=paired):
+        for chunk in of.batches(schedule.steps, seed, rows=rows, paired=paired):
             if token.cancelled:
                 raise CancelledError
             yield chunk
@@ -108,8 +108,8 @@ class Block:
 
 
 def divide(
-    learners: Sequence[Learner[State]], first: Prediction, steps: int, runs: int, growth_limit: float
-) -> list[Block]:
+    learners: Sequence[Learner[LearnerState]], first: Prediction, steps: int, runs: int, growth_limit: float
+) -> list[LearnerBlock]:
     """Blocks wide enough to share the cost of a stream, yet quick, and numerous enough to keep the cores busy."""
     width = min(_WIDEST_BLOCK, _UPDATES_PER_BLOCK // steps, len(learners) * runs // _FEWEST_JOBS)
     admitted, alone, dense = {}, [], not sparse.issparse(first.error_form[0])
@@ -117,20 +117,20 @@ def divide(
         if dense and Lineup.admits(learner):
             admitted[row] = learner
         else:
-            alone.append(Block([row], [learner], in_lanes=False, growth_limit=growth_limit))
-    blocks, admitted_rows = list[Block](), list(admitted)
+            alone.append(LearnerBlock([row], [learner], in_lanes=False, growth_limit=growth_limit))
+    blocks, admitted_rows = list[LearnerBlock](), list(admitted)
     for places in alike(list(admitted.values())):
         rows = [admitted_rows[place] for place in places]
         for pack in (rows[at : at + LANES] for at in range(0, len(rows), LANES)):
             last = blocks[-1].learners if blocks else []
             if not last or len(last) + len(pack) > width or last[0].paired != learners[pack[0]].paired:
-                blocks.append(Block([], [], in_lanes=True, growth_limit=growth_limit))
+                blocks.append(LearnerBlock([], [], in_lanes=True, growth_limit=growth_limit))
             blocks[-1].rows += pack
             blocks[-1].learners += [learners[row] for row in pack]
     return blocks + alone
 
 
-def _starting_from(learner: Learner[State], weights: Floats) -> Learner[State]:
+def _starting_from(learner: Learner[LearnerState], weights: Floats) -> Learner[LearnerState]:
     """A fresh copy."""
     if learner.initial_weights is None and weights.any():
         with contextlib.suppress(InputError):  # It solves for its weights, and starts nowhere.
@@ -146,7 +146,9 @@ def _in_lanes(lineup: Lineup, of: Prediction, chunks: Iterator[IndexedBatch], sc
     return Scores(np.column_stack([found.mean_error, found.final_error, found.curve]), found.diverged)
 
 
-def _alone(unfitted: Learner[State], of: Prediction, chunks: Iterator[IndexedBatch], schedule: Schedule) -> Scores:
+def _alone(
+    unfitted: Learner[LearnerState], of: Prediction, chunks: Iterator[IndexedBatch], schedule: Schedule
+) -> Scores:
     """Run a learner that lanes can't hold, stopping it at each measurement."""
     learner = _starting_from(unfitted, of.initial_weights)
     edges, rows_per_step = schedule.bin_edges, 1 + learner.paired
@@ -169,7 +171,7 @@ def _alone(unfitted: Learner[State], of: Prediction, chunks: Iterator[IndexedBat
     return Scores(errors, np.array([not np.isfinite(final)]))
 
 
-def _current_error(learner: Learner[State], of: Prediction, otherwise: float) -> float:
+def _current_error(learner: Learner[LearnerState], of: Prediction, otherwise: float) -> float:
     try:
         return of.root_error(learner.weights)
     except InputError:  # The rows so far determine no least-squares solution.

@@ -89,7 +89,7 @@ class Checkpoint:
         for run in range(len(self._run_digests), runs):
             seed, parts = run_seed(self._plan.seed, run), list[object]()
             for prediction in self._plan.problem(seed):
-                rows = next(prediction.draws(_PROBE_STEPS, seed, rows=_PROBE_STEPS)).transitions()
+                rows = next(prediction.batches(_PROBE_STEPS, seed, rows=_PROBE_STEPS)).transitions()
                 parts += [
                     *prediction.error_form,
                     prediction.initial_weights,

@@ -12,25 +12,25 @@ import numpy as np
 
 from tdlab import checks
 from tdlab.errors import InputError
-from tdlab.learners.base import Learner, State
+from tdlab.learners.base import Learner, LearnerState
 from tdlab.learners.differential import DifferentialTD
 from tdlab.learners.registry import method_named
 from tdlab.sweeps.limits import require_at_most
 from tdlab.sweeps.parsing import parse_values
 
-Method: TypeAlias = str | type[Learner[State]] | Learner[State]
+Method: TypeAlias = str | type[Learner[LearnerState]] | Learner[LearnerState]
 Methods: TypeAlias = Method | Iterable[Method] | Mapping[str, Method]
 
 
-class Setting(NamedTuple):
+class GridPoint(NamedTuple):
     """One row of a sweep: an unfitted learner, and what the table says of it."""
 
     method: str
     parameters: dict[str, object]
-    learner: Learner[State]
+    learner: Learner[LearnerState]
 
 
-def expand(methods: Methods, grids: Mapping[str, object]) -> list[Setting]:
+def expand(methods: Methods, grids: Mapping[str, object]) -> list[GridPoint]:
     """Each method at every combination of the grids that it takes."""
     given = {name: _values(name, grid) for name, grid in grids.items() if grid is not None}
     if {"secondary_ratio", "secondary_step_size"} <= given.keys():
@@ -49,12 +49,12 @@ def expand(methods: Methods, grids: Mapping[str, object]) -> list[Setting]:
     ]
 
 
-def settings_of(learner: Learner[State]) -> dict[str, Any]:
+def settings_of(learner: Learner[LearnerState]) -> dict[str, Any]:
     return {name: getattr(learner, name) for name in _defaults(type(learner))}
 
 
 @functools.cache
-def _defaults(kind: type[Learner[State]]) -> dict[str, object]:
+def _defaults(kind: type[Learner[LearnerState]]) -> dict[str, object]:
     return {field.name: field.default for field in dataclasses.fields(kind) if field.repr}
 
 
@@ -76,7 +76,7 @@ def _values(name: str, grid: object) -> list[object]:
     return list(dict.fromkeys(values))
 
 
-def _labelled(methods: Methods) -> list[tuple[str, Learner[State]]]:
+def _labelled(methods: Methods) -> list[tuple[str, Learner[LearnerState]]]:
     if isinstance(methods, str):
         methods = methods.replace(",", " ").split()
     if isinstance(methods, Mapping):
@@ -90,7 +90,7 @@ def _labelled(methods: Methods) -> list[tuple[str, Learner[State]]]:
     return labelled
 
 
-def _learner(method: Method) -> Learner[State]:
+def _learner(method: Method) -> Learner[LearnerState]:
     kind = method_named(method) if isinstance(method, str) else method
     learner = kind() if isinstance(kind, type) and issubclass(kind, Learner) else kind
     if not isinstance(learner, Learner):
@@ -100,17 +100,17 @@ def _learner(method: Method) -> Learner[State]:
     return learner
 
 
-def _fixed_settings(learner: Learner[State]) -> dict[str, object]:
+def _fixed_settings(learner: Learner[LearnerState]) -> dict[str, object]:
     defaults = _defaults(type(learner))
     return {name: value for name, value in settings_of(learner).items() if value != defaults[name]}
 
 
-def _open_settings(learner: Learner[State]) -> set[str]:
+def _open_settings(learner: Learner[LearnerState]) -> set[str]:
     names = settings_of(learner).keys() - _fixed_settings(learner).keys()
     return names | {"secondary_ratio"} if "secondary_step_size" in names else names
 
 
-def _setting(label: str, base: Learner[State], chosen: dict[str, Any]) -> Setting:
+def _setting(label: str, base: Learner[LearnerState], chosen: dict[str, Any]) -> GridPoint:
     settings = settings_of(base) | chosen
     if "secondary_step_size" not in chosen and settings.get("secondary_step_size", 0) is None:
         size, ratio = settings["step_size"], chosen.get("secondary_ratio", 1)
@@ -118,10 +118,10 @@ def _setting(label: str, base: Learner[State], chosen: dict[str, Any]) -> Settin
             raise InputError("secondary_ratio multiplies step_size, so give both as numbers, 0 or more.")
         chosen["secondary_step_size"] = size if ratio == 1 else size * ratio
     learner = dataclasses.replace(base, **{name: value for name, value in chosen.items() if name != "secondary_ratio"})
-    return Setting(label, settings | chosen, learner)
+    return GridPoint(label, settings | chosen, learner)
 
 
-def columns_of(settings: list[Setting]) -> list[str]:
+def columns_of(settings: list[GridPoint]) -> list[str]:
     """The parameters worth a column: the usual ones, and any other that somewhere departs from its default."""
     usual = ("step_size", "trace_decay", "secondary_ratio", "secondary_step_size")
     names = [name for name in usual if any(name in setting.parameters for setting in settings)]

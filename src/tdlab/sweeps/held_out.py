@@ -74,9 +74,12 @@ def _scored_returns(data: Transitions, ends: Flags) -> tuple[Floats, Floats]:
         )
     if (ratios != 1).any():
         # With rewards of 1 - γ', every return has the mean 1. The ratios that carry it there must be well sampled.
-        mass = returns(1 - discounts, ratios)[weights > 0]
+        importance = returns(1 - discounts, ratios)[weights > 0]
         with np.errstate(over="ignore", invalid="ignore"):
-            if not (0.5 < mass.mean() < 2 and mass.sum() ** 2 >= _FEWEST_EFFECTIVE_ROWS * (mass @ mass)):
+            if not (
+                0.5 < importance.mean() < 2
+                and importance.sum() ** 2 >= _FEWEST_EFFECTIVE_ROWS * (importance @ importance)
+            ):
                 raise InputError(
                     "These rows can't be scored on held-out returns: too few of them follow the target policy to "
                     "the end of a return. Give more rows, a target closer to the behaviour, or a lower discount."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tdlab.learners.lanes import Schedule
-from tdlab.sweeps.blocks import Block
+from tdlab.sweeps.blocks import LearnerBlock
 from tdlab.sweeps.problems import Problem
 
 
@@ -17,7 +17,7 @@ def run_seed(seed: int, run: int) -> int:
 @dataclass(frozen=True)
 class SweepPlan:
     problem: Problem
-    blocks: list[Block]
+    blocks: list[LearnerBlock]
     schedule: Schedule
     runs: int
     seed: int

@@ -20,9 +20,9 @@ TasksOfRun: TypeAlias = Callable[[int], Task | Sequence[Task]]
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """One thing to learn in a run. `draws(steps, seed, rows=..., paired=...)` gives its rows in chunks."""
+    """One thing to learn in a run. `batches(steps, seed, rows=..., paired=...)` gives its rows in chunks."""
 
-    draws: Callable[..., Iterator[IndexedBatch]]
+    batches: Callable[..., Iterator[IndexedBatch]]
     error_form: ErrorForm
     initial_weights: Floats
     source: str = ""

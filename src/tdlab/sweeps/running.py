@@ -23,7 +23,7 @@ class DaskClient(Protocol):
     def get_executor(self, *, pure: bool) -> Executor: ...
 
 
-class _Job(NamedTuple):
+class _BlockRun(NamedTuple):
     block: int
     token: CancellationToken
     scores: Future[Scores]
@@ -41,7 +41,7 @@ def run(
     sizes, steps = [len(block.rows) for block in plan.blocks], plan.schedule.steps
     done, whole = sum(size * block.runs for size, block in zip(sizes, totals, strict=True)), sum(sizes) * plan.runs
     progress(done / whole)
-    started = deque[_Job]()
+    started = deque[_BlockRun]()
     with _executing(executor) as (pool, ahead):
         jobs = _submit(plan, [block.runs for block in totals], pool)
         try:
@@ -67,14 +67,14 @@ def run(
     return totals
 
 
-def _submit(plan: SweepPlan, runs_done: list[int], pool: Executor) -> Iterator[_Job]:
+def _submit(plan: SweepPlan, runs_done: list[int], pool: Executor) -> Iterator[_BlockRun]:
     for run in range(min(runs_done), plan.runs):
         seed = run_seed(plan.seed, run)
         predictions = plan.problem(seed)
         for at, block in enumerate(plan.blocks):
             if run >= runs_done[at]:
                 token = CancellationToken()
-                yield _Job(at, token, pool.submit(block.score, predictions, seed, plan.schedule, token))
+                yield _BlockRun(at, token, pool.submit(block.score, predictions, seed, plan.schedule, token))
 
 
 @contextmanager

@@ -127,7 +127,7 @@ def _in_table_order(plan: SweepPlan, totals: list[RunTotals]) -> list[Floats]:
     return [np.concatenate(parts)[order] for parts in zip(*by_block, strict=True)]
 
 
-def _row(parameters: list[str], setting: grid.Setting, mean: Floats, spread: Floats, diverged: int) -> SweepRow:
+def _row(parameters: list[str], setting: grid.GridPoint, mean: Floats, spread: Floats, diverged: int) -> SweepRow:
     standard_errors = [None if math.isnan(each) else float(each) for each in spread[:2]]
     return {
         "method": setting.method,

@@ -10,12 +10,12 @@ from tdlab.tasks import chains
 from tdlab.tasks.outcomes import Outcomes
 
 
-class LongRun(NamedTuple):
+class PoissonSolution(NamedTuple):
     average_reward: float
     differential_values: Floats
 
 
-def long_run(steps: Outcomes, start: Floats, states: Flags) -> LongRun:
+def long_run(steps: Outcomes, start: Floats, states: Flags) -> PoissonSolution:
     """Solve v = r - r̄ + Pv over `states`, which `steps` never leave, with v of mean zero in the long run."""
     chain = chains.with_restarts(steps, start)[np.ix_(states, states)]
     rewards, classes = steps.mean(steps.reward, len(start))[states], chains.closed_classes(chain)
@@ -27,4 +27,4 @@ def long_run(steps: Outcomes, start: Floats, states: Flags) -> LongRun:
     distribution = chains.long_run_distribution(chain, start[states], classes)
     average, values = float(distribution @ rewards), np.zeros(len(start))
     values[states] = np.linalg.solve(np.eye(len(chain)) - chain + distribution, rewards - average)
-    return LongRun(average, values)
+    return PoissonSolution(average, values)

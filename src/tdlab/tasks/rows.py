@@ -39,7 +39,7 @@ class RowMaker:
             interest=self._active[states] & (np.arange(len(drawn)) % 2 == 1) if paired else self._active[states],
         )
 
-    def draws(self, drawn: Integers, last: bool) -> IndexedBatch:
+    def indexed_batch(self, drawn: Integers, last: bool) -> IndexedBatch:
         """The same rows, from a table of every outcome."""
         return IndexedBatch(self._transition_table, drawn, self._is_cut_off(drawn, last))
 

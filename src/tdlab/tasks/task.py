@@ -345,7 +345,7 @@ class Task:
         outcomes = len(self._row_maker.steps.state)
         if paired or not is_worth_tabulating(outcomes, self.features.shape[1], checks.count("steps", steps)):
             return map(IndexedBatch, self.stream(steps, seed, rows, paired=paired))
-        return itertools.starmap(self._row_maker.draws, self._run(steps, seed, rows, paired))
+        return itertools.starmap(self._row_maker.indexed_batch, self._run(steps, seed, rows, paired))
 
     def outcomes(self) -> PossibleSteps:
         """Every step that the behaviour takes in the long run, once each, and how often it does."""
@@ -396,7 +396,7 @@ class Task:
         return self._sampler.run(steps, seed, max(1, rows // (1 + paired)), paired)
 
     @cached_property
-    def _long_run(self) -> average.LongRun:
+    def _long_run(self) -> average.PoissonSolution:
         if not self.active.all():
             raise InputError("A prediction that stops on leaving its active states has no long run. Leave active out.")
         return average.long_run(self._outcomes.under(self.target), self.start, self._chain.reachable)
