@@ -1,4 +1,5 @@
 import copy
+import itertools
 import pickle
 
 import gymnasium
@@ -136,6 +137,31 @@ def test_differential_sarsa_prefers_the_loop_with_the_better_average():
         action = agent.step(reward, state)
     assert agent.act(0) == 1
     assert agent.average_reward == pytest.approx((0.05 * 1 + 0.95 * 3) / (0.05 * 2 + 0.95 * 4), abs=0.02)
+
+
+def test_differential_sarsa_finds_the_exact_average_reward_of_the_best_exploring_policy():
+    """No state follows itself, so the action values in Σδ telescope, and R̄'s mean is the rewards' up to O(1/steps).
+
+    The rewards' mean has the variance E[δ²]/steps, where δ is the TD error of the exact differential values.
+    """
+    forward, epsilon, warm_up, steps = np.roll(np.eye(3), 1, axis=1), 0.2, 5000, 40_000
+    moves = np.stack([0.8 * forward + 0.2 * forward.T, 0.2 * forward + 0.8 * forward.T], axis=1)
+    rewards = np.array([[0, 1.5], [2, 0], [0, 3]])
+    policies = (epsilon / 2 + (1 - epsilon) * np.eye(2)[[*greedy]] for greedy in itertools.product((0, 1), repeat=3))
+    best = max((td.Task(moves, rewards, np.eye(3), each, each, 1) for each in policies), key=td.Task.average_reward)
+    values = best.differential_values()
+    errors = rewards[..., None] - best.average_reward() + values - values[:, None, None]
+    variance = np.einsum("s,sa,san,san", best.state_distribution(), best.target, moves, errors**2)
+
+    agent = td.DifferentialSarsa(OneHot(3), 2, trace_decay=0, exploration=epsilon, step_size=0.05)
+    state, estimates = 0, []
+    action = agent.start(state)
+    for uniform in np.random.default_rng(1).random(warm_up + steps):
+        reward, state = rewards[state, action], moves[state, action].cumsum().searchsorted(uniform)
+        action = agent.step(reward, state)
+        estimates.append(agent.average_reward)
+    assert_array_equal(agent.act([[0], [1], [2]]), best.target.argmax(axis=1))
+    assert np.mean(estimates[warm_up:]) == pytest.approx(best.average_reward(), abs=4 * np.sqrt(variance / steps))
 
 
 @pytest.mark.parametrize("trace_decay", [0, 0.5])
