@@ -1,6 +1,10 @@
+import itertools
+import signal
 from pathlib import Path
 
 import pytest
+from gymnasium.envs.classic_control import MountainCarEnv
+from numpy.testing import assert_allclose
 
 import tdlab as td
 
@@ -52,6 +56,34 @@ def test_a_feature_map_takes_its_ranges_from_the_space(tdlab):
 def test_bad_input(tdlab, line, cause):
     assert cause in tdlab(f"train {line}", status=2)[1]
     assert not list(Path().iterdir())
+
+
+def press_ctrl_c_after(steps, monkeypatch):
+    step, count = MountainCarEnv.step, itertools.count()
+
+    def interrupted(env, action):
+        if next(count) == steps:
+            signal.raise_signal(signal.SIGINT)
+        return step(env, action)
+
+    monkeypatch.setattr(MountainCarEnv, "step", interrupted)
+
+
+def test_ctrl_c_saves_what_was_learnt(tdlab, monkeypatch):
+    tdlab("train MountainCar-v0 --steps 250 --out whole.npz")
+    press_ctrl_c_after(250, monkeypatch)
+    assert "after 250 steps" in tdlab("train MountainCar-v0 --out a.npz --log a.csv", status=130)[1]
+    assert_allclose(td.load("a.npz").weights, td.load("whole.npz").weights, rtol=0, atol=1e-12)
+    tdlab("train MountainCar-v0 --resume a.npz --steps 10 --out a.npz")
+    assert td.load("a.npz").steps == 260
+    assert sorted(path.name for path in Path().iterdir()) == ["a.npz", "whole.npz"]
+
+
+def test_ctrl_c_before_the_first_step_keeps_the_old_file(tdlab, monkeypatch):
+    Path("a.npz").write_text("old")
+    press_ctrl_c_after(0, monkeypatch)
+    tdlab("train MountainCar-v0 --out a.npz", status=130)
+    assert Path("a.npz").read_text() == "old"
 
 
 def test_a_diverged_agent_is_not_saved(tdlab):

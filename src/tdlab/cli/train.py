@@ -2,7 +2,8 @@
 
 import dataclasses
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +13,7 @@ from tdlab.cli.options import require_picture
 from tdlab.cli.output import print_json, print_table, progress_bar, say
 from tdlab.errors import InputError
 from tdlab.files import require_writable
+from tdlab.guards import uninterrupted
 
 if TYPE_CHECKING:
     from tdlab.arrays import Floats
@@ -52,7 +54,7 @@ def train(
         method: sarsa (the default), expected-sarsa, q-learning, greedy-gq or differential-sarsa.
         episodes: How many to run: 500, unless --steps is given.
         steps: Stop after so many steps in all.
-        out: Where to save the agent, as .npz.
+        out: Where to save the agent, as .npz. Ctrl-C saves what it has learnt so far.
         plot: Draw the learning curve in this .png, .svg or .pdf file.
         log: Write the experience, with propensities, to this .csv, .tsv or .parquet file.
         resume: Carry on with a saved agent, which keeps its method, settings and features.
@@ -86,11 +88,10 @@ def train(
             say(f"{environment} has no time limit. If an episode never ends, give --time-limit or --steps.")
         episodes = _EPISODES if episodes is None and steps is None else episodes
         before, started = agent.steps, time.perf_counter()
-        with progress_bar("Training") as progress:
+        with _saving(agent, out), progress_bar("Training") as progress:
             returns = agent.train(env, episodes, steps=steps, log=log, progress=progress)
-    taken, seconds, title = agent.steps - before, time.perf_counter() - started, f"{agent.name} on {environment}"
-    if out is not None:
-        agent.save(out)
+            seconds = time.perf_counter() - started
+    taken, title = agent.steps - before, f"{agent.name} on {environment}"
     if plot is not None:
         from tdlab.plots.saving import save
         from tdlab.plots.training import learning_curve
@@ -108,6 +109,23 @@ def train(
     print_table(_stages(returns), ["episodes", "mean return"])
     for reward in average.values():
         print(f"\nAverage reward: {reward:.5g}")
+
+
+@contextmanager
+def _saving(agent: "Agent", path: Path | None) -> Iterator[None]:
+    """Save when the block ends, or when Ctrl-C stops it after some learning. A step is atomic, so none is half done."""
+    before, stopped = agent.steps, None
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        stopped = interrupt
+    if path is not None and agent.steps > before:
+        with uninterrupted():
+            agent.save(path)
+        if stopped:
+            say(f"Stopped after {agent.steps - before:,} steps. Wrote {path}; carry on with --resume {path}.")
+    if stopped:
+        raise stopped
 
 
 def _new(
