@@ -1,5 +1,4 @@
 import itertools
-import signal
 from pathlib import Path
 
 import pytest
@@ -63,7 +62,7 @@ def press_ctrl_c_after(steps, monkeypatch):
 
     def interrupted(env, action):
         if next(count) == steps:
-            signal.raise_signal(signal.SIGINT)
+            raise KeyboardInterrupt
         return step(env, action)
 
     monkeypatch.setattr(MountainCarEnv, "step", interrupted)
