@@ -4,7 +4,7 @@ import copy
 import functools
 import math
 from collections.abc import Iterable
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -59,7 +59,13 @@ def add_into(total: Matrix, more: Matrix) -> Matrix:
     return total
 
 
-def as_dense(matrix: Matrix) -> Floats:
+class Implicit(Protocol):
+    """A matrix that is not held as one array."""
+
+    def toarray(self) -> Floats: ...
+
+
+def as_dense(matrix: Floats | Implicit) -> Floats:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 

@@ -9,17 +9,30 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Generic, Protocol, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from tdlab.errors import InputError, optional
 
+if TYPE_CHECKING:
+    from distributed import Client
+
+Workers: TypeAlias = "Executor | Client"
+_Awaited = TypeVar("_Awaited", covariant=True)
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _LIMITING = threading.Lock()
 _MOST_THREADS = 16  # Each holds a partition, and what is made from it.
+
+
+class Pending(Protocol[_Awaited]):
+    """A future of either kind of workers."""
+
+    def result(self) -> _Awaited: ...
+
+    def cancel(self) -> object: ...
 
 
 def cores() -> int:
@@ -27,21 +40,25 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def is_dask(executor: Any) -> bool:
+def is_dask(executor: object) -> "TypeGuard[Client]":
     return hasattr(executor, "get_executor")
 
 
-def require_executor(executor: Any) -> None:
+def threads_of(client: "Client") -> int:
+    return sum(client.nthreads().values())  # type: ignore[no-untyped-call]
+
+
+def require_executor(executor: object) -> None:
     if not (executor is None or isinstance(executor, Executor) or is_dask(executor)):
         raise InputError(f"executor is {executor!r}. Give a concurrent.futures.Executor or a Dask client.")
 
 
-class Parcel:
+class Parcel(Generic[_Item, _Result]):
     """A function, even a closure, packed once for other processes, with the way NumPy is treating errors."""
 
     __name__ = "tdlab"  # Dask groups its tasks by this.
 
-    def __init__(self, function: Callable[[Any], Any]) -> None:
+    def __init__(self, function: Callable[[_Item], _Result]) -> None:
         cloudpickle = optional("cloudpickle", "An executor with other processes needs cloudpickle", "cloudpickle")
         try:
             self._packed, self._errors = cloudpickle.dumps(function), np.geterr()
@@ -50,12 +67,15 @@ class Parcel:
                 f"The work can't be sent to the executor: {error}. Give a policy that pickles, or leave out executor."
             ) from error
 
-    def __call__(self, item: Any) -> Any:
+    def __call__(self, item: _Item) -> _Result:
         with np.errstate(**self._errors):
-            return pickle.loads(self._packed)(item)
+            function: Callable[[_Item], _Result] = pickle.loads(self._packed)
+            return function(item)
 
 
-def mapped(function: Callable[[_Item], _Result], items: Iterable[_Item], executor: Any = None) -> Iterator[_Result]:
+def mapped(
+    function: Callable[[_Item], _Result], items: Iterable[_Item], executor: "Workers | None" = None
+) -> Iterator[_Result]:
     """`map` on an executor, or else on threads that end with it, so that none is missing after a fork."""
     items, threads = iter(items), min(cores(), _MOST_THREADS)
     if isinstance(executor, ThreadPoolExecutor):
@@ -64,7 +84,7 @@ def mapped(function: Callable[[_Item], _Result], items: Iterable[_Item], executo
         yield from in_order(futures, threads + 1)
     elif executor is not None:
         parcel, options = Parcel(function), {"pure": False} if is_dask(executor) else {}
-        threads = sum(executor.nthreads().values()) if is_dask(executor) else threads
+        threads = threads_of(executor) if is_dask(executor) else threads
         yield from in_order((executor.submit(parcel, item, **options) for item in items), 2 * threads + 1)
     elif len(head := list(itertools.islice(items, 2))) < 2 or threads < 2:
         yield from map(function, itertools.chain(head, items))
@@ -83,9 +103,9 @@ def _serial_blas() -> Iterator[None]:
         yield
 
 
-def in_order(futures: Iterator[Any], ahead: int) -> Iterator[Any]:
+def in_order(futures: Iterator[Pending[_Result]], ahead: int) -> Iterator[_Result]:
     """The results of futures that are submitted as they are drawn. After a failure the rest are cancelled."""
-    waiting: deque[Any] = deque()
+    waiting: deque[Pending[_Result]] = deque()
     try:
         while True:
             waiting.extend(itertools.islice(futures, ahead - len(waiting)))

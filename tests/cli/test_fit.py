@@ -117,15 +117,15 @@ def test_an_unseen_state_gets_no_value_and_is_counted(tdlab):
     assert "1 of 2 rows" in err
 
 
-def test_an_unsettled_model_is_written_only_if_it_is_near_the_answer(tdlab):
+def test_an_unconverged_model_is_written_only_if_it_is_near_the_answer(tdlab):
     WALK.to_csv("log.csv", index=False)
     line = "fit log.csv --discount 1 --method gtd2 --step-size 1e-4 --passes 2 --out m.npz"
-    assert "did not settle in 2 passes" in tdlab(line, 2)[1]
+    assert "did not converge in 2 passes" in tdlab(line, 2)[1]
     assert not Path("m.npz").exists()
     Path("log.csv").write_text(LOOP)
     report, err = tdlab("fit log.csv --discount 0.9 --method gtd2 --passes 1 --json")
     assert (report["settled"], report["mean_start_value"]) == (False, pytest.approx(10))
-    assert "did not settle" in err
+    assert "did not converge" in err
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def fit(
         step_size: For iterative methods. Derived from the log if left out.
         secondary_step_size: For gradient-TD methods. Derived from the log if left out.
         ridge: For least squares; added to the sums.
-        passes: The most passes that an iterative method may make before it has settled.
+        passes: The most passes that an iterative method may make before it has converged.
         scheduler: Run on the Dask scheduler at this address. Its workers read a Parquet log themselves.
         json: Print one JSON object in place of the report.
     """
@@ -95,7 +95,7 @@ def fit(
         print_table(_report(result))
     if not result.settled:
         kept = "its best network so far is kept" if result.held_out else "its values are within 1% of lstd's"
-        say(f"{result.method} did not settle in {result.passes:,} passes, but {kept}. Raise --passes to go on.")
+        say(f"{result.method} did not converge in {result.passes:,} passes, but {kept}. Raise --passes to go on.")
 
 
 def predict(
@@ -176,7 +176,7 @@ def _report(result: "Fit") -> list[tuple[str, object]]:
     if result.unlogged >= 5e-4:
         lines.append(("Unlogged actions", f"{result.unlogged:.1%} of the policy's choices; logged ones stand in"))
     if result.passes > 1 or not result.settled:
-        lines.append(("Passes", f"{result.passes:,} ({'settled' if result.settled else 'not settled'})"))
+        lines.append(("Passes", f"{result.passes:,} ({'converged' if result.settled else 'not converged'})"))
     if result.held_out:
         lines.append(("Held out", f"{result.held_out:,} transitions, which told the network when to stop"))
     if result.held_out_error is not None:

@@ -1,12 +1,12 @@
 """What a log can't show, as named bounds on how far the estimate may be off."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 from scipy import sparse, special
 
-from tdlab.arrays import Floats
+from tdlab.arrays import Floats, Sparse
 from tdlab.evaluation.gain import Nuisances
 from tdlab.evaluation.result import Gap
 from tdlab.evaluation.statistic import Statistic, by_cluster, ratio
@@ -21,9 +21,18 @@ _UNSEEN_EVENTS = 3
 """The rule of three: an event that is expected more often than this fails to show only 5% of the time."""
 
 
+class ExposureSums(TypedDict):
+    gaps: Sparse
+    avoided: float
+    shortfall: Floats
+    squared_errors: Floats
+    amplification: float
+    leverage: Floats
+
+
 def exposure_sums(
     folds: Folds, target: Target, part: Part, ratios: Floats, found: Nuisances, baseline: Floats | None
-) -> dict[str, Any]:
+) -> ExposureSums:
     """How much of the policy's weight rests on what. `baseline` is each reward's weight in the value of that."""
     choices, weights = target.choices(part), np.maximum(found.weights, 0)
     errors, rewarded = part.td_errors(found.logged_values), np.abs(found.weights * ratios)
@@ -32,7 +41,7 @@ def exposure_sums(
         "gaps": one_hot(choices.state, target.pairs.shape[0]).T @ (sparse.diags_array(weights) @ choices.unlogged),
         "avoided": (weights @ choices.avoided).sum(),
         "shortfall": by_cluster(folds, part, found.logged_weights * (1 - ratios)),
-        "squared errors": np.array([errors**2, np.ones(len(part))]) @ (1 / target.propensities(part)),
+        "squared_errors": np.array([errors**2, np.ones(len(part))]) @ (1 / target.propensities(part)),
         "amplification": np.abs(found.weights).sum(),
         "leverage": np.array([[each @ each, each.sum()] for each in (rewarded, moved)]),
     }
@@ -60,7 +69,7 @@ class Exposure:
     gaps: list[Gap]
 
     @classmethod
-    def of(cls, folds: Folds, target: Target, sums: dict[str, Any], episodes: Floats) -> "Exposure":
+    def of(cls, folds: Folds, target: Target, sums: ExposureSums, episodes: Floats) -> "Exposure":
         log, count, scale = folds.log, episodes.sum(), folds.discounts.scale
         # Ratios average 1, less the policy's chance of actions that the logging policy avoids.
         shortfall = ratio(sums["shortfall"], episodes)
@@ -79,7 +88,7 @@ class Exposure:
             avoided=float(min(1, (known + missing) / scale)),
             unlogged=unlogged,
             misplaced=abs(shortfall.value - missing),
-            spread=float(np.divide(*sums["squared errors"])) ** 0.5,
+            spread=float(np.divide(*sums["squared_errors"])) ** 0.5,
             amplification=float(sums["amplification"] / count / scale),
             leverages=squares / np.where(sizes > 0, sizes, 1) / count,
             gaps=listed,

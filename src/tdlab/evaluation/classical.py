@@ -1,7 +1,7 @@
 """The classical estimators, which stand beside the headline as diagnostics. They share its two passes."""
 
 import contextlib
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,9 +20,10 @@ from tdlab.solvers.fixed_point import NEGLIGIBLE_RIDGE, System
 ACTION_VALUES, STATE_VALUES = "action-value LSTD", "state-value LSTD"
 PLAIN, WEIGHTED, DOUBLY_ROBUST = "importance sampling", "weighted importance sampling", "doubly robust"
 _HANDFUL = 10
+_Problem: TypeAlias = tuple[Design, Design, Design, Floats]
 
 
-class Masses(NamedTuple):
+class EpisodeWeights(NamedTuple):
     """Of the episodes' weights under products of ratios.
 
     Attributes:
@@ -41,11 +42,11 @@ class Masses(NamedTuple):
     @staticmethod
     def sums(folds: Folds, part: Part, ratios: Floats) -> tuple[Floats, float]:
         before = part.behind(1.0 * part.steps.first, part.continuation * ratios)
-        mass = part.behind(before * (ratios - 1) + part.steps.first, np.ones(len(part))) * ~part.follows
-        return by_cluster(folds, part, mass), float(mass @ mass)
+        final = part.behind(before * (ratios - 1) + part.steps.first, np.ones(len(part))) * ~part.follows
+        return by_cluster(folds, part, final), float(final @ final)
 
     @classmethod
-    def of(cls, totals: tuple[Floats, float], episodes: Floats) -> "Masses":
+    def of(cls, totals: tuple[Floats, float], episodes: Floats) -> "EpisodeWeights":
         sums, squares = totals
         return cls(ratio(sums, episodes), float(sums.sum() ** 2 / (squares or 1)))
 
@@ -60,7 +61,7 @@ class Classical:
         self._reweights = self._given and whole and not folds.discounts.average
         self._solutions: dict[str, Floats] = {}
 
-    def _problems(self, part: Part) -> dict[str, tuple[Design, Design, Design, Floats]]:
+    def _problems(self, part: Part) -> dict[str, _Problem]:
         """For each LSTD: a step's features, its x - γ'x', the features of its state's value, and its weight."""
         choices, logged = self._target.choices(part), self._actions.logged(part)
         state, differences = split(part, self._states.encode(part))
@@ -68,7 +69,7 @@ class Classical:
         start = self._actions.of_states(part, choices.chances, np.arange(len(part)), np.sign(self._folds.starts(part)))
         pairs = (state, logged), (differences, logged - onward), (state, start)
         now, change, first = (Design.of(shared.dense, own) for shared, own in pairs)
-        problems: dict[str, Any] = {ACTION_VALUES: (now, change, first, np.ones(len(part)))}
+        problems: dict[str, _Problem] = {ACTION_VALUES: (now, change, first, np.ones(len(part)))}
         if self._given:
             problems[STATE_VALUES] = state, differences, state, self._target.ratios(part)
         return problems
@@ -105,7 +106,7 @@ class Classical:
             self._afterwards = np.append(np.cumsum((self._scale * self._means)[:0:-1])[::-1], 0)
 
     def scores(self, part: Part) -> dict[str, Any]:
-        steps, ratios, terms, starts = part.steps, self._target.ratios(part), dict[str, Any](), {}
+        steps, ratios, terms, starts = part.steps, self._target.ratios(part), dict[str, Floats](), {}
         for name, (now, differences, start, weights) in self._problems(part).items():
             if (both := self._solutions.get(name)) is not None:
                 errors = steps.reward - differences @ both[:, 0]
@@ -125,8 +126,8 @@ class Classical:
         return sums | {"largest": [ratios.max()]}
 
     def estimates(
-        self, totals: dict[str, Any], episodes: Floats, robust: Statistic, masses: Masses
-    ) -> tuple[dict[str, Estimate], dict[str, Any]]:
+        self, totals: dict[str, Any], episodes: Floats, robust: Statistic, episode_weights: EpisodeWeights
+    ) -> tuple[dict[str, Estimate], dict[str, float | None]]:
         """Each estimator's answer, and the diagnostics of the ratios. The doubly robust one is given."""
 
         def mean(name: str) -> Statistic:
@@ -147,12 +148,12 @@ class Classical:
             found |= {"mean_ratio": ratios.value, "mean_ratio_error": ratios.error}
             found["largest_ratio"] = float(max(totals["largest"]))
         if self._reweights:
-            mass, effective = masses
+            mean_weight, effective = episode_weights
             found["effective_episodes"] = effective if np.isfinite(effective) else None
             thin = "rests on a handful of episodes" if effective < _HANDFUL else ""
             partial = "leaves out what comes after an episode is cut off" if mean("cut off").value > 0.01 else thin
-            if mass.value < 1 - 3 * mass.error - 1e-9:
-                partial = f"episodes' weights average {mass.value:.2g}, not 1, so it misses rare ones"
+            if mean_weight.value < 1 - 3 * mean_weight.error - 1e-9:
+                partial = f"episodes' weights average {mean_weight.value:.2g}, not 1, so it misses rare ones"
             estimates[PLAIN] = self._shown(mean(PLAIN), partial)
             estimates[WEIGHTED] = self._shown(Statistic(float(self._scale @ self._earned), totals[WEIGHTED]), partial)
             estimates[DOUBLY_ROBUST] = self._shown(robust, thin)

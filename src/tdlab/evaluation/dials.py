@@ -5,12 +5,12 @@ The constants were chosen on the tuning worlds of benchmarks/calibration.py.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from tdlab.arrays import Floats
-from tdlab.evaluation.gain import LOGGED, PRODUCTS, TRACE_DECAYS
+from tdlab.evaluation.gain import LOGGED, PRODUCTS, TRACE_DECAYS, Scores
 from tdlab.evaluation.statistic import Statistic, ratio
 from tdlab.evaluation.views import ENDLESS, POOLED, TIMED
 
@@ -46,7 +46,7 @@ class Ladder:
     tails: tuple[float, float]
 
     @classmethod
-    def of(cls, scores: Mapping[str, Mapping[Any, Floats]], episodes: Floats, trust_products: bool) -> Self:
+    def of(cls, scores: Mapping[str, Scores], episodes: Floats, trust_products: bool) -> Self:
         """From each view's scores by cluster."""
         means = {time: {key: ratio(each, episodes) for key, each in own.items()} for time, own in scores.items()}
         tails = 0.0, 0.0

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from tdlab.arrays import Integers
 from tdlab.errors import InputError
 from tdlab.evaluation.answer import answer
 from tdlab.evaluation.evaluator import Evaluator, Findings
-from tdlab.evaluation.result import Ranking
+from tdlab.evaluation.result import Evaluation, Ranking
 from tdlab.evaluation.segments import Segments
 from tdlab.evaluation.statistic import simultaneous_level
 from tdlab.evaluation.training import trained
@@ -22,23 +22,28 @@ from tdlab.fitting.learnt_policy import as_policy
 from tdlab.fitting.mapping import fitted_map
 from tdlab.logs import Log, Policy, as_log
 
+Several: TypeAlias = Mapping[Any, object] | list[Any] | tuple[object, ...]
 _MOST_AVOIDED = 0.5
 
 
+@overload
+def evaluate(log: object, policy: Several, **options: Any) -> Ranking: ...
+@overload
+def evaluate(log: object, policy: object = None, **options: Any) -> Evaluation: ...
 def evaluate(
-    log: Any,
-    policy: Any = None,
+    log: object,
+    policy: object = None,
     *,
     discount: float | None = None,
     discount_per: str | float | None = None,
     average: bool = False,
-    baseline: Any = None,
+    baseline: object = None,
     by: str | None = None,
-    train: Callable[[Any], Any] | None = None,
+    train: Callable[[Any], object] | None = None,
     feature_map: FeatureMap | str | None = None,
     progress: Callable[[float], None] = lambda done: None,
     **reading: Any,
-) -> Any:
+) -> Evaluation | Ranking:
     """Say what a policy is worth from a log, and how sure that is.
 
     Args:
@@ -75,8 +80,8 @@ def evaluate(
     rival = None if baseline is None else as_policy(baseline, log)
     if train is not None:
         log, policy = trained(log, train)
-    several = isinstance(policy, Mapping | list | tuple)
-    policies = _named(policy if several else [policy], log)
+    several = policy if isinstance(policy, Mapping | list | tuple) else None
+    policies = _named([policy] if several is None else several, log)
     segments = None if by is None else Segments(log, by)
     log = replace(log, reading=segments.reading) if segments else log
     mapping, done = fitted_map(feature_map, log), 0.0
@@ -112,7 +117,7 @@ def evaluate(
     return Ranking(results) if several else results[0]
 
 
-def _named(sources: Any, log: Log) -> list[Policy]:
+def _named(sources: Several, log: Log) -> list[Policy]:
     if not sources:
         raise InputError("There is no policy to evaluate. Give at least one.")
     if isinstance(sources, Mapping):

@@ -10,7 +10,7 @@ import numpy as np
 from tdlab.arrays import Floats, Integers, as_dense, summed
 from tdlab.evaluation.advantages import ActionEncoder, Advantages
 from tdlab.evaluation.bounds import Exposure, exposure_sums
-from tdlab.evaluation.classical import Classical, Masses
+from tdlab.evaluation.classical import Classical, EpisodeWeights
 from tdlab.evaluation.dials import Ladder, Setting
 from tdlab.evaluation.gain import Gain, Sums
 from tdlab.evaluation.propensities import Propensities
@@ -56,7 +56,7 @@ class Findings:
     tails: tuple[float, float]
     exposure: Exposure
     estimates: dict[str, Estimate]
-    ratio_diagnostics: dict[str, Any]
+    ratio_diagnostics: dict[str, float | None]
     settings: dict[str, float | str]
     baseline: Exposure | None
     ladders: dict[Block | None, Ladder]
@@ -124,14 +124,16 @@ class Evaluator:
                     for time in ends
                 },
                 classical.scores(part),
-                Masses.sums(folds, part, own),
+                EpisodeWeights.sums(folds, part, own),
             )
 
         episodes, totals, exposed, others, weights = folds.total(scores)
         folds.forget()
-        masses = Masses.of(weights, episodes)
+        episode_weights = EpisodeWeights.of(weights, episodes)
         ladders = {
-            history: Ladder.of({time: totals[history, time] for time in self.views}, episodes, masses.can_be_trusted)
+            history: Ladder.of(
+                {time: totals[history, time] for time in self.views}, episodes, episode_weights.can_be_trusted
+            )
             for history in self._histories
         }
         compared = {key: own.against(baseline.ladders[key]) if baseline else own for key, own in ladders.items()}
@@ -152,7 +154,7 @@ class Evaluator:
         ladder, setting = ladders[history], next(iter(spans[history]))
         exposures = {time: Exposure.of(folds, target, own, episodes) for time, own in exposed.items()}
         time = POOLED if setting.time == POOLED else self._fullest
-        estimates, diagnostics = classical.estimates(others, episodes, ladders[None].doubly_robust, masses)
+        estimates, diagnostics = classical.estimates(others, episodes, ladders[None].doubly_robust, episode_weights)
         return Findings(
             gains=spans[history],
             values=values[history],

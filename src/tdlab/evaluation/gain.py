@@ -8,7 +8,7 @@ It is the performance difference lemma, made doubly robust as in double reinforc
 """
 
 import functools
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -28,6 +28,7 @@ LOGGED, PRODUCTS = "logged", "products"
 _RIDGES, _OFF_POLICY_RIDGES, _DAMPING = (0.2, 0.1), (4.0, 1.0), 0.5
 _LEAST_VARIANCE = 0.01
 
+Scores: TypeAlias = dict[str | float, Floats]
 Sums: TypeAlias = tuple[Moments, Moments, Floats, float]
 
 
@@ -82,7 +83,7 @@ class Gain:
         return self._folds.total(lambda part: self.encoder.encode(part).head(len(part)).total(1.0 * part.steps.first))
 
     def _departure(
-        self, logged: Any, target: Any, values: Floats, weights: Floats, noise: float
+        self, logged: Moments, target: Moments, values: Floats, weights: Floats, noise: float
     ) -> tuple[Floats, Floats]:
         """U, and w - w_b. Both are drawn toward the logging policy as firmly as the ratios vary. `noise` is E[ρ²]."""
         ridge = self.encoder.ridge(*_OFF_POLICY_RIDGES) * max(noise - 1, _LEAST_VARIANCE)
@@ -121,13 +122,13 @@ class Gain:
         values = self.encoder.encode(part) @ np.column_stack(weights)
         return np.column_stack([part.td_errors(each, self.view.continuation(part)) for each in values.T])
 
-    def scores(self, part: Part, ratios: Floats, control: Floats) -> dict[Any, Floats]:
+    def scores(self, part: Part, ratios: Floats, control: Floats) -> Scores:
         """By cluster: the logging policy's value, and the gain at each λ. `control` is Σπg - ρg."""
         found, continuation, folds = self.nuisances(part), self.view.continuation(part), self._folds
         errors, gains = part.td_errors(found.logged_values, continuation), found.gains[: len(part)]
         onward = ratios * (continuation * found.gains[part.successor] - gains) + control
         logged = by_cluster(folds, part, found.logged_weights * errors, found.logged_values[: len(part)])
-        scores: dict[Any, Floats] = {LOGGED: logged}
+        scores: Scores = {LOGGED: logged}
         shared = by_cluster(folds, part, found.weights * onward, gains)
         excess, shift = found.weights * (ratios - 1), found.weights - found.logged_weights
         for decay in TRACE_DECAYS if folds.survey.longest > 1 else TRACE_DECAYS[:1]:

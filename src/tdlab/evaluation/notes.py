@@ -62,7 +62,7 @@ def notes(folds: Folds, found: Findings, bounds: dict[str, Interval]) -> Iterato
             "about. The difference's interval lets them earn any possible return."
         )
     mean, error = found.ratio_diagnostics["mean_ratio"], found.ratio_diagnostics["mean_ratio_error"]
-    if mean is not None and abs(mean - 1) > max(4 * error, 0.01):
+    if mean is not None and error is not None and abs(mean - 1) > max(4 * error, 0.01):
         yield (
             f"Ratios average {mean:.3g}, not 1. Either the policy takes actions that the logging policy doesn't, "
             "or the propensities are wrong."

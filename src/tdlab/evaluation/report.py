@@ -32,7 +32,7 @@ class Section:
     items: Sequence[str] = ()
 
 
-class Numbers:
+class Rounding:
     """Writes values to the decimal places that the narrowest interval deserves."""
 
     def __init__(self, results: Sequence["Evaluation"]) -> None:
@@ -63,7 +63,7 @@ def rival(result: "Evaluation") -> str:
 
 def layout(results: Sequence["Evaluation"]) -> list[Section]:
     """The report on one policy, or on several of one log, best first."""
-    numbers = Numbers(results)
+    numbers = Rounding(results)
     reading, log = Section(f"Read: {results[0].diagnostics.reading}"), _log(results[0].diagnostics)
     if len(results) == 1:
         return [reading, _headline(results[0], numbers), *_details(results[0], numbers), log]
@@ -71,7 +71,7 @@ def layout(results: Sequence["Evaluation"]) -> list[Section]:
     return [reading, _ranking(results, numbers), *details, log]
 
 
-def _headline(result: "Evaluation", numbers: Numbers) -> Section:
+def _headline(result: "Evaluation", numbers: Rounding) -> Section:
     logged, baseline = ("Logging policy", numbers.value(result.logged_value), ""), result.baseline is not None
     rows = [
         ("New policy", numbers.value(result.value), numbers.interval(result.interval)),
@@ -96,11 +96,11 @@ def _needed(result: "Evaluation", whose: str = "") -> list[str]:
     ]
 
 
-def _difference(result: "Evaluation", numbers: Numbers) -> tuple[str, ...]:
+def _difference(result: "Evaluation", numbers: Rounding) -> tuple[str, ...]:
     return numbers.value(result.difference, "+"), numbers.interval(result.difference_interval, "+"), result.verdict
 
 
-def _ranking(results: Sequence["Evaluation"], numbers: Numbers) -> Section:
+def _ranking(results: Sequence["Evaluation"], numbers: Rounding) -> Section:
     first = results[0]
     rows = [
         (
@@ -125,7 +125,7 @@ def _ranking(results: Sequence["Evaluation"], numbers: Numbers) -> Section:
     )
 
 
-def _segments(result: "Evaluation", numbers: Numbers, suffix: str) -> Section:
+def _segments(result: "Evaluation", numbers: Rounding, suffix: str) -> Section:
     rows = [
         (label, f"{each.diagnostics.episodes:,}", numbers.value(each.value), *_difference(each, numbers))
         for label, each in result.segments.items()
@@ -142,7 +142,7 @@ def _segments(result: "Evaluation", numbers: Numbers, suffix: str) -> Section:
     return Section(f"Segments{suffix}", rows, header, numeric=[1, 2, 3], items=items)
 
 
-def _details(result: "Evaluation", numbers: Numbers, suffix: str = "") -> Iterator[Section]:
+def _details(result: "Evaluation", numbers: Rounding, suffix: str = "") -> Iterator[Section]:
     if result.segments:
         yield _segments(result, numbers, suffix)
     if result.notes:
@@ -165,7 +165,7 @@ def _details(result: "Evaluation", numbers: Numbers, suffix: str = "") -> Iterat
     yield Section(f"Diagnostics{suffix}", [*_support(result, numbers), *_health(result.diagnostics, numbers)])
 
 
-def _support(result: "Evaluation", numbers: Numbers) -> Iterator[tuple[str, str]]:
+def _support(result: "Evaluation", numbers: Rounding) -> Iterator[tuple[str, str]]:
     yield "Unsupported", f"{_percent(result.unsupported)} of the policy's episodes take an action not logged there"
     for gap in result.diagnostics.gaps[:_MOST_LISTED]:
         where = "where the log doesn't" if gap.state is None else f"in state {gap.state}"
@@ -177,7 +177,7 @@ def _support(result: "Evaluation", numbers: Numbers) -> Iterator[tuple[str, str]
     yield "Possible returns", numbers.interval(result.possible_returns)
 
 
-def _health(found: "Diagnostics", numbers: Numbers) -> Iterator[tuple[str, str]]:
+def _health(found: "Diagnostics", numbers: Rounding) -> Iterator[tuple[str, str]]:
     if found.effective_episodes is not None:
         yield "Effective episodes", f"{_rounded(found.effective_episodes)} of {found.episodes:,}, once reweighted"
     if found.mean_ratio is not None:

@@ -11,7 +11,7 @@ from tdlab.logs import Log, Policy
 from tdlab.logs.subsets import halves
 
 
-def trained(log: Log, train: Callable[[Any], Any]) -> tuple[Log, Policy]:
+def trained(log: Log, train: Callable[[Any], object]) -> tuple[Log, Policy]:
     """The half of the log to judge by, and the policy that `train` makes from the table's rows for the other half."""
     learning, judging = halves(log)
     policy = train(log.table.frame(np.sort(np.concatenate([steps.row for steps in learning.batches()]))))

@@ -11,11 +11,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 
-from tdlab.archive import shaped, within
+from tdlab.archive import Contents, shaped, within
 from tdlab.arrays import Flags, Floats, Integers, Matrix, Sparse
 from tdlab.features import FeatureMap
 from tdlab.fitting.folds import LABEL, STEP, Part
 from tdlab.fitting.mapping import numbers_per_row, only
+from tdlab.logs.steps import present
 from tdlab.tables import limits
 
 REST = np.iinfo(np.int32).max
@@ -47,7 +48,7 @@ class Block(ABC):
         """Whether the log showed rows like these."""
         return np.ones(len(inputs), bool)
 
-    def to_archive(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def to_archive(self) -> Contents:
         return {}, {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @classmethod
@@ -184,11 +185,11 @@ class Mapped(Block):
         seen: Any = self._through(copy.deepcopy(self.feature_map), inputs)  # A copy, whose counts don't matter.
         return np.asarray(np.diff(seen.indptr) > 0)
 
-    def to_archive(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def to_archive(self) -> Contents:
         description, own = self.feature_map.to_archive()
         arrays = {"positions": self.positions, "fill": self.fill} | {f"map/{name}": own[name] for name in own}
         if self.numbers is None:
-            return description, arrays | {"known": self.known}
+            return description, arrays | {"known": present(self.known)}
         return description, arrays | {f"numbers/{name}": each for name, each in self.numbers.to_archive()[1].items()}
 
     @classmethod
@@ -198,7 +199,7 @@ class Mapped(Block):
         return cls(positions, shaped(arrays, "fill", len(positions)), feature_map, numbers, arrays.get("known"))
 
 
-def one_hot(codes: Any, width: int) -> Sparse:
+def one_hot(codes: Integers, width: int) -> Sparse:
     """A row for each code, empty if it is negative."""
     if (present := codes >= 0).all():
         starts = np.arange(len(codes) + 1, dtype=np.int32)

@@ -7,11 +7,12 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from tdlab.arrays import Floats, Matrix
+from tdlab.arrays import Floats, Integers, Matrix
 from tdlab.errors import InputError
 from tdlab.logs import Log, Policy, Steps
 from tdlab.logs.policy import by_label, line_up_actions
 from tdlab.logs.policy_reading import require_actions
+from tdlab.logs.steps import present
 from tdlab.tables import Table
 from tdlab.tables.table import listing
 
@@ -58,7 +59,7 @@ class StateColumns:
         actions, placing = line_up_actions(name, names, log)
         labels = _recoded(log.states, self.states) if self.states else np.zeros(len(log.states) or 1)
         if not self.feature_columns:
-            matrix: Any = sparse.csr_array(chances(np.column_stack([labels, 0 * labels]))) @ placing
+            matrix = sparse.csr_array(chances(np.column_stack([labels, 0 * labels]))) @ placing
             return Policy(name, actions, by_label(matrix), log)
         texts = {}
         for at, (column, place) in enumerate(zip(self.feature_columns, places, strict=True)):
@@ -67,14 +68,16 @@ class StateColumns:
             if column in self.levels:
                 texts[at] = np.append(_recoded(log.levels[log.feature_columns[place]], self.levels[column]), np.nan)
 
-        def of_states(state: Any, values: Any) -> Floats:
+        def of_states(state: Integers | None, values: Floats) -> Floats:
             values, zeros = values[:, places], np.zeros(len(values))
             for at, codes in texts.items():
                 values[:, at] = codes[np.nan_to_num(values[:, at], nan=-1).astype(int)]
             return chances(np.column_stack([zeros if state is None else labels[state], zeros, values])) @ placing
 
         def choices(steps: Steps) -> tuple[Matrix, Matrix]:
-            return of_states(steps.state, steps.features), of_states(steps.next_state, steps.next_features)
+            return of_states(steps.state, present(steps.features)), of_states(
+                steps.next_state, present(steps.next_features)
+            )
 
         return Policy(name, actions, choices, log)
 

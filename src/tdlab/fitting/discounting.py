@@ -1,7 +1,5 @@
 """How much a step's successor counts: by the row, or by the time that passes."""
 
-from typing import Any
-
 import numpy as np
 
 from tdlab import checks
@@ -9,6 +7,7 @@ from tdlab.arrays import Floats
 from tdlab.durations import parse_duration
 from tdlab.errors import InputError
 from tdlab.logs import Log
+from tdlab.logs.steps import Steps, present
 
 _HORIZONS, _SHORTEST_HORIZON = 12, 50
 """How many horizons fit in a log. With more, slow effects are missed; with fewer, the ridge outweighs the discount."""
@@ -38,8 +37,12 @@ class Discount:
                 f"elapsed time, give --discount-per, such as {'30d' if log.timing.time.per_second else 1}."
             )
 
-    def __call__(self, steps: Any) -> Floats:
-        return np.asarray(self.rate ** (steps.elapsed / self._span)) if self._span else np.full(len(steps), self.rate)
+    def __call__(self, steps: Steps) -> Floats:
+        return (
+            np.asarray(self.rate ** (present(steps.elapsed) / self._span))
+            if self._span
+            else np.full(len(steps), self.rate)
+        )
 
 
 class LongRun(Discount):

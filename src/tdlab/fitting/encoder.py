@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tdlab.archive import within
+from tdlab.archive import Contents, within
 from tdlab.arrays import Floats, Integers
 from tdlab.errors import InputError
 from tdlab.features import FeatureMap
@@ -72,7 +72,7 @@ class Encoder:
         )
         return np.concatenate([np.zeros(self.intercept + 0), *ridges])
 
-    def to_archive(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def to_archive(self) -> Contents:
         parts = [block.to_archive() for block in self.blocks]
         blocks = [{"block": type(block).__name__, **own} for block, (own, _) in zip(self.blocks, parts, strict=True)]
         arrays = {f"{at}/{name}": array for at, (_, own) in enumerate(parts) for name, array in own.items()}

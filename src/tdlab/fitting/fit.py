@@ -4,7 +4,7 @@ import copy
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -20,16 +20,18 @@ from tdlab.fitting.learnt_policy import as_policy
 from tdlab.fitting.mapping import fitted_map
 from tdlab.fitting.model import ValueModel
 from tdlab.fitting.passes import Outcome, Passes
-from tdlab.fitting.problem import Problem, Table
+from tdlab.fitting.problem import Problem, Tabular
 from tdlab.fitting.selection import TRACE_DECAYS, Candidate, Selection
 from tdlab.fitting.target import Target, require_coverage
 from tdlab.fitting.trees import Trees
-from tdlab.learners.base import Learner
+from tdlab.learners.base import Learner, LearnerState
 from tdlab.learners.registry import method_named
 from tdlab.logs import as_log
 from tdlab.logs.log import KEYWORDS
 from tdlab.solvers.fixed_point import MOST_OVERLAPPING, System
 
+if TYPE_CHECKING:
+    from tdlab.fitting.network import NetworkFit
 _Solved: TypeAlias = tuple[ValueModel, dict[str, Any]]
 _ERRORS = ("held_out_error", "constant_error")
 
@@ -54,7 +56,7 @@ class Fit:
         unlogged: The share of the policy's choices, over the logged steps, that the log never shows in that state.
         passes: Passes made over the log.
         settled: Whether more passes would change the predictions by much less than their sampling error. A
-            linear model that has not settled is given only if it is near the least-squares one.
+            linear model that has not converged is given only if it is near the least-squares one.
         projected_bellman_error: Mean squared, on this log. It shows convergence, and is no measure of accuracy.
             None for a network.
         mean_start_value: The mean value of the episodes' first states. None if the rows don't show which those are.
@@ -94,13 +96,13 @@ class Fit:
 
 
 def fit(
-    log: Any,
+    log: object,
     *,
     discount: float,
     discount_per: str | float | None = None,
     method: str | None = None,
     model: str = "auto",
-    policy: Any = None,
+    policy: object = None,
     feature_map: FeatureMap | str | None = None,
     passes: int | None = None,
     progress: Callable[[float], None] = lambda done: None,
@@ -117,7 +119,7 @@ def fit(
             "mlp" is a neural network, which needs PyTorch.
         policy: A policy file or data frame. Without one, the values are the logging policy's.
         feature_map: A map of the numeric columns, or text such as "tiles:tilings=4". Its ranges come from the log.
-        passes: The most passes that an iterative method may make before it has settled.
+        passes: The most passes that an iterative method may make before it has converged.
         progress: Called with the fraction of the work done.
         settings: For the method, such as `trace_decay` or `step_size`; and keywords for `read_log`.
     """
@@ -165,10 +167,10 @@ def fit(
 
     def solved(candidate: Candidate) -> _Solved:
         timed = candidate is not timeless
-        problem = Problem(folds, candidate.encoder, target) if timed or log.feature_columns else Table(folds, target)
+        problem = Problem(folds, candidate.encoder, target) if timed or log.feature_columns else Tabular(folds, target)
         if learner is None:
             return _by_network(problem, (method or "tdrc").lower(), settings, passes, candidate.trace_decay, progress)
-        ridge = settings.get("ridge", 0.0) if isinstance(problem, Table) else selection.ridge(candidate)
+        ridge = settings.get("ridge", 0.0) if isinstance(problem, Tabular) else selection.ridge(candidate)
         values, report = _by_weights(
             problem, copy.deepcopy(learner), candidate.trace_decay, ridge, passes, progress, timed
         )
@@ -205,7 +207,7 @@ def fit(
 
 def _by_weights(
     problem: Problem,
-    learner: Learner[Any],
+    learner: Learner[LearnerState],
     trace_decay: float,
     ridge: Floats | float,
     passes: int | None,
@@ -217,7 +219,7 @@ def _by_weights(
     if learner.name == "lstd":
         outcome = Outcome(system.fixed_point(ridge))
     elif getattr(learner, "average", False):
-        outcome = Passes(learner, problem, system, passes).settle(progress)
+        outcome = Passes(learner, problem, system, passes).converge(progress)
     else:
         basis = problem.conditioning(system.moments)[0]
         for data in problem.transitions():
@@ -245,13 +247,15 @@ def _by_network(
     return training.model(best), report | {"projected_bellman_error": None, "held_out": training.held_out}
 
 
-def _report(problem: Problem, rank: int | None, method: str, trace_decay: float, outcome: Any) -> dict[str, Any]:
+def _report(
+    problem: Problem, rank: int | None, method: str, trace_decay: float, outcome: "Outcome | NetworkFit"
+) -> dict[str, Any]:
     features, rank = problem.size(rank)
     report = {"method": method, "trace_decay": trace_decay, "features": features, "rank": rank}
-    return report | {"pooled_states": problem.pooled, "passes": outcome.passes, "settled": outcome.settled}
+    return report | {"pooled_states": problem.pooled, "passes": outcome.passes, "settled": outcome.converged}
 
 
-def _learner(method: str, settings: dict[str, Any]) -> Learner[Any]:
+def _learner(method: str, settings: dict[str, Any]) -> Learner[LearnerState]:
     kind = method_named(method)
     if kind.name == "gq":
         raise InputError("gq learns the values of actions, and fit those of states. Use tdc, its counterpart.")

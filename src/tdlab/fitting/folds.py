@@ -47,7 +47,7 @@ class Part:
     successor: Integers
     follows: Flags
     continuation: Floats
-    memos: dict[Any, Any] = field(default_factory=dict)
+    memos: dict[object, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -155,7 +155,7 @@ class Folds:
         """Their sums are then too large to have several at once."""
         return max(map(len, [self.log.states, *self.log.levels.values()])) > _MOST_LABELS_IN_PARALLEL
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """A worker needs no sample."""
         return vars(self) | {"sample": []}
 
@@ -200,7 +200,7 @@ class Folds:
         steps, _ = self.survey.used(steps)
         if not len(steps):
             return
-        unit: Any = steps.episode if steps.cluster is None else steps.cluster
+        unit = steps.episode if steps.cluster is None else steps.cluster
         if self.kind == "block":
             unit = (self._offsets[steps.episode] + steps.index) * self.clusters // self.log.transitions
         cluster = self._dealt[unit]

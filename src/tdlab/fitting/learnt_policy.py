@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import softmax
 
-from tdlab.archive import open_archive, shaped, within, write_archive
-from tdlab.arrays import Floats, Sparse
+from tdlab.archive import Contents, Storable, open_archive, shaped, within, write_archive
+from tdlab.arrays import Floats, Integers, Sparse
 from tdlab.errors import InputError
 from tdlab.features.base import slices
 from tdlab.files import PathLike
@@ -71,7 +71,7 @@ class LearntPolicy:
         whole = all(action.removeprefix("-").isdecimal() and str(int(action)) == action for action in self.actions)
         return np.array(list(map(int, self.actions)) if whole else self.actions)
 
-    def predict_proba(self, table: Any, **table_options: Any) -> Floats:
+    def predict_proba(self, table: object, **table_options: Any) -> Floats:
         """The chance of each action in each row of a file or data frame. A row with no choice gets what the log did."""
         table = table if isinstance(table, Table) else read_table(table, **table_options)
         chances = np.vstack([np.zeros((0, len(self.actions))), *map(self.chances, self.source.inputs(table))])
@@ -99,7 +99,7 @@ class LearntPolicy:
         supported &= logging * counts.sum(axis=1, keepdims=True) >= _LEAST_SHARE_OF_USUAL * counts
         return np.where(supported, scores - np.sum(logging * scores, axis=1, keepdims=True), -np.inf), logging
 
-    def _rows(self, states: Floats | Part) -> Any:
+    def _rows(self, states: Floats | Part) -> Integers:
         labels = (states.states[: len(states)] if isinstance(states, Part) else states)[:, LABEL].astype(int)
         return np.where(np.diff(self.counts.indptr)[labels] > 0, labels, -1) % self.counts.shape[0]
 
@@ -117,9 +117,9 @@ class LearntPolicy:
         action = {"action": np.array(self.actions, object)[chances.col]}
         read_table(columns or action).write_with((action if columns else {}) | {"probability": chances.data}, path)
 
-    def _to_archive(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _to_archive(self) -> Contents:
         description = {"kind": self.kind, "source": dataclasses.asdict(self.source), "actions": self.actions}
-        arrays: dict[str, Any] = {"counts": self.counts, "offsets": self.offsets}
+        arrays: dict[str, Storable] = {"counts": self.counts, "offsets": self.offsets}
         for name, scores in (("logits", self.logits), ("contrasts", self.contrasts)):
             description[name], own = scores.encoder.to_archive()
             arrays |= {f"{name}/{member}": each for member, each in (own | {"weights": scores.weights}).items()}
@@ -193,7 +193,7 @@ def with_total(counts: Sparse) -> Sparse:
     return sparse.csr_array(sparse.vstack([counts, sparse.csr_array(counts.sum(axis=0)[None])]))
 
 
-def as_policy(source: Any, log: Log) -> Policy:
+def as_policy(source: object, log: Log) -> Policy:
     """Anything that `read_policy` takes; or a learnt policy, or its file."""
     if isinstance(source, str | Path) and Path(source).suffix.lower() == ".npz":
         stored = open_policy(source)

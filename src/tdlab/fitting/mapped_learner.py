@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 
 from tdlab import checks, frames
 from tdlab.archive import within, write_archive
-from tdlab.arrays import Floats
+from tdlab.arrays import Floats, Matrix
 from tdlab.errors import InputError
 from tdlab.features import FeatureMap
 from tdlab.features.base import is_plain_row
 from tdlab.files import PathLike
-from tdlab.learners.base import Learner, require_transitions
+from tdlab.learners.base import Learner, LearnerState, require_transitions
 from tdlab.learners.registry import method_named
 from tdlab.learners.tiled import TiledStep
 from tdlab.parameters import Parameters
@@ -31,11 +31,11 @@ class MappedLearner(Parameters):
     kind: ClassVar[str] = "mapped learner"
 
     feature_map: FeatureMap
-    learner: Learner[Any]
+    learner: Learner[LearnerState]
     _columns: frames.Names = field(default=None, init=False, repr=False)
     _tiled: TiledStep | None = field(default=None, init=False, repr=False)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_tiled": None}
 
     @property
@@ -60,9 +60,9 @@ class MappedLearner(Parameters):
 
     def step(
         self,
-        inputs: Any,
+        inputs: ArrayLike,
         reward: ArrayLike,
-        next_inputs: Any,
+        next_inputs: ArrayLike,
         discount: ArrayLike,
         ratio: ArrayLike = 1.0,
         terminated: bool = False,
@@ -89,7 +89,7 @@ class MappedLearner(Parameters):
             self._tiled = TiledStep.bind(feature_map, learner, inputs)
         return self
 
-    def predict(self, inputs: Any) -> Any:
+    def predict(self, inputs: ArrayLike) -> Any:
         return self.learner.predict(_memoryless(self.feature_map)(frames.in_order("inputs", inputs, self._columns)))
 
     def save(self, path: PathLike) -> None:
@@ -99,7 +99,7 @@ class MappedLearner(Parameters):
         write_archive(path, {"kind": self.kind, "columns": self.columns, **descriptions}, arrays)
 
     @classmethod
-    def from_archive(cls, description: Mapping[str, Any], arrays: Mapping[str, Any]) -> Self:
+    def from_archive(cls, description: Mapping[str, Any], arrays: Mapping[str, Matrix]) -> Self:
         method = method_named(description["learner"]["method"])
         restored = cls(
             FeatureMap.from_archive(description["feature_map"], within(arrays, "feature_map")),
@@ -109,7 +109,7 @@ class MappedLearner(Parameters):
         return restored
 
 
-def _renamed(successor: Any, given: tuple[str, ...], columns: frames.Names) -> Floats:
+def _renamed(successor: ArrayLike, given: tuple[str, ...], columns: frames.Names) -> Floats:
     """The next inputs stand as the given ones do, whatever they are called."""
     values = checks.float_array("next_inputs", successor)
     is_reordered = columns not in (None, given) and values.shape[-1:] == (len(given),)

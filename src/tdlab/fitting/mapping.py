@@ -1,13 +1,13 @@
 """A feature map on a log's numeric columns."""
 
 import copy
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import sparse
 
 from tdlab import features
-from tdlab.arrays import Integers, Sparse
+from tdlab.arrays import Floats, Integers, Sparse
 from tdlab.errors import InputError
 from tdlab.features import FeatureMap
 from tdlab.logs import Log
@@ -32,7 +32,7 @@ def fitted_map(given: FeatureMap | str | None, log: Log) -> FeatureMap | None:
             f"{listing(names)}. Name the map's as features, in its order."
         )
 
-    def batches() -> Any:
+    def batches() -> Iterator[Floats]:
         for steps in log.batches():
             rows = np.vstack([steps.features, steps.next_features])[:, numeric]  # type: ignore[list-item]
             # A blank takes one of its column's own values, which leaves the range as it is.
@@ -58,7 +58,7 @@ def is_sparse(feature_map: FeatureMap, inputs: int) -> bool:
     return sparse.issparse(feature_map(np.zeros((0, inputs))))
 
 
-def numbers_per_row(feature_map: FeatureMap, rows: Any) -> int:
+def numbers_per_row(feature_map: FeatureMap, rows: Floats) -> int:
     """How many features the first row has. A copy makes them, so that the map's counts don't change."""
     return int(copy.deepcopy(feature_map)(rows[:1]).size)
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.special import expit
 
-from tdlab.archive import shaped, within, write_archive
+from tdlab.archive import Contents, Storable, shaped, within, write_archive
 from tdlab.arrays import Floats, as_dense
 from tdlab.errors import InputError
 from tdlab.features import FeatureMap
@@ -71,7 +71,7 @@ class ValueModel:
         counter = self.source.counter
         return self.timeless if self.timeless and counter and counter[0] not in table else self
 
-    def predict(self, table: Any, *, until: Any = None, **table_options: Any) -> Any:
+    def predict(self, table: object, *, until: object = None, **table_options: Any) -> Any:
         """The value of each row of a file or data frame; NaN if the log never had its label, text or blank.
 
         A model learnt with `period` takes events. It gives a dictionary of arrays with a row for each episode: its id,
@@ -83,7 +83,7 @@ class ValueModel:
         model = self.for_table(table)
         return np.concatenate([np.zeros(0), *map(model.values, model.source.inputs(table))])
 
-    def outlook(self, events: Table, until: Any) -> Outlook:
+    def outlook(self, events: Table, until: object) -> Outlook:
         if self.recipe is None:
             raise InputError("--until is for a model that was learnt from events, with --period. Leave it out.")
         return Outlook(events, until, self.recipe, self.source.levels, self.values)
@@ -119,12 +119,12 @@ class ValueModel:
         description, arrays = self.to_archive()
         write_archive(path, {"kind": self.kind, **description}, arrays)
 
-    def to_archive(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def to_archive(self) -> Contents:
         limits = [end if np.isfinite(end) else None for end in self.limits]
-        description: dict[str, Any] = {"source": dataclasses.asdict(self.source), "limits": limits}
+        description: dict[str, object] = {"source": dataclasses.asdict(self.source), "limits": limits}
         if self.recipe:
             description["recipe"] = dataclasses.asdict(self.recipe)
-        arrays: dict[str, Any] = {"weights": self.weights, "intercept": self.intercept, **self.network}
+        arrays: dict[str, Storable] = {"weights": self.weights, "intercept": self.intercept, **self.network}
         for name, part in (("encoder", self.encoder), ("timeless", self.timeless)):
             if part is not None:
                 description[name], own = part.to_archive()

@@ -59,7 +59,7 @@ class NetworkFit:
     Attributes:
         held_out: The number of transitions that only judge.
         passes: Passes made over the others.
-        settled: Whether it stopped because the held-out episodes showed no more gain.
+        converged: Whether it stopped because the held-out episodes showed no more gain.
     """
 
     def __init__(
@@ -95,7 +95,7 @@ class NetworkFit:
         # With the linear values' TD errors as rewards, the values are what the linear ones miss.
         errors = rows.rewards - differences(rows) @ self._linear
         self._training = Transitions(**rows.arrays() | {"rewards": errors / self._unit})
-        self.held_out, self.passes, self.settled = folds.survey.transitions - len(rows), 0, True
+        self.held_out, self.passes, self.converged = folds.survey.transitions - len(rows), 0, True
 
     def best(self, progress: Callable[[float], None]) -> Trained:
         # So small a network gains nothing from threads, and on a busy machine they slow it tenfold.
@@ -155,7 +155,7 @@ class NetworkFit:
                 share, defeats = share / 2, defeats + 1
             progress((self._decays.index(trace_decay) + max(defeats / _PATIENCE, passes / most)) / len(self._decays))
         self.passes += passes
-        self.settled &= defeats == _PATIENCE
+        self.converged &= defeats == _PATIENCE
         return best
 
     def _looking_ahead(self, values: Callable[[Floats], Floats], trace_decay: float) -> Transitions:

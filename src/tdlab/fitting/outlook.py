@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ class Outlook:
     def __init__(
         self,
         table: Table,
-        until: Any,
+        until: object,
         recipe: Recipe,
         levels: Mapping[str, tuple[str, ...]],
         values: Callable[[Floats], Floats],

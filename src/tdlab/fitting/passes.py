@@ -1,4 +1,4 @@
-"""Pass over a log until an iterative method's predictions settle."""
+"""Pass over a log until an iterative method's predictions converge."""
 
 import dataclasses
 from collections.abc import Callable, Iterable
@@ -10,7 +10,7 @@ import numpy as np
 from tdlab.arrays import Floats
 from tdlab.errors import DivergenceError, InputError
 from tdlab.fitting.problem import Problem
-from tdlab.learners.base import Learner
+from tdlab.learners.base import Learner, LearnerState
 from tdlab.learners.schedules import Relative
 from tdlab.solvers.fixed_point import System
 from tdlab.solvers.moments import differences
@@ -23,21 +23,21 @@ _NUMBERS_IN_MEMORY = 2e7
 _NUMBERS_TO_SHUFFLE = 8_000_000
 _FIRST_SHARE = 0.125
 _MOST_RETREATS = 4
-_FURTHEST_UNSETTLED = 0.01
+_FURTHEST_UNCONVERGED = 0.01
 
 
 @dataclass(frozen=True)
 class Outcome:
     weights: Floats
     passes: int = 1
-    settled: bool = True
+    converged: bool = True
 
 
 class Passes:
     """Learn in rounds, each as long as all before it, and each starting from the last one's mean weights.
 
     Doubling is what tells a slow drift from rest. Step sizes that were left out stay large while the weights
-    drift, and halve when they rest or turn back; a round that runs away is undone. The weights have settled
+    drift, and halve when they rest or turn back; a round that runs away is undone. The weights have converged
     when two rounds in a row, the second with smaller steps, hardly move them. Weights that have not are
     refused, unless their values are within 1% of the least-squares ones.
 
@@ -46,7 +46,7 @@ class Passes:
         most: The most passes; left out, some seconds' worth.
     """
 
-    def __init__(self, learner: Learner[Any], problem: Problem, system: System, most: int | None) -> None:
+    def __init__(self, learner: Learner[LearnerState], problem: Problem, system: System, most: int | None) -> None:
         moments = system.moments
         self._learner, self._problem, self._system, self._moments = learner, problem, system, moments
         first = next(problem.transitions()).features
@@ -60,7 +60,7 @@ class Passes:
             self._copies = max(1, min(room, self._most // _FEWEST_PASSES))
             self._kept = [self._dealt(Transitions.concatenate(list(problem.transitions())))]
 
-    def settle(self, progress: Callable[[float], None]) -> Outcome:
+    def converge(self, progress: Callable[[float], None]) -> Outcome:
         left_out = [name for name in ("step_size", "secondary_step_size") if getattr(self._learner, name, 0) is None]
         coordinates, last_change = self._best_constant(), None
         passes, share, rested, retreats = 0, _FIRST_SHARE, False, 0
@@ -91,14 +91,14 @@ class Passes:
             coordinates, last_change, rested = learner.weights, change, small
         weights = self._basis @ coordinates
         self._require_near_fixed_point(weights, passes)
-        return Outcome(weights, passes, settled=False)
+        return Outcome(weights, passes, converged=False)
 
     def _require_near_fixed_point(self, weights: Floats, passes: int) -> None:
         exact = self._system.fixed_point()
         distance, size = self._size(weights - exact), self._size(exact)
-        if distance > _FURTHEST_UNSETTLED * size:
+        if distance > _FURTHEST_UNCONVERGED * size:
             raise InputError(
-                f"{self._learner.name} did not settle in {passes:,} passes: its values are {distance:.3g} from the "
+                f"{self._learner.name} did not converge in {passes:,} passes: its values are {distance:.3g} from the "
                 f"least-squares ones, whose size is {size:.3g}. Raise --passes, or use --method lstd."
             )
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from tdlab.arrays import Flags, Floats, Sparse, as_dense, scale_rows, sums_by
+from tdlab.arrays import Flags, Floats, Matrix, Sparse, as_dense, scale_rows, sums_by
 from tdlab.fitting.blocks import Mapped, Numbers, one_hot
 from tdlab.fitting.columns import StateColumns
 from tdlab.fitting.critic import Ratios, moments_of, on_policy, transitions
@@ -16,6 +15,7 @@ from tdlab.fitting.encoder import Encoder, labels
 from tdlab.fitting.folds import LABEL, Folds, Part
 from tdlab.fitting.model import ValueModel
 from tdlab.fitting.target import Target
+from tdlab.logs.steps import present
 from tdlab.solvers.bordered import corner
 from tdlab.solvers.fixed_point import whiten
 from tdlab.solvers.moments import Moments
@@ -66,8 +66,8 @@ class Problem:
         has_constant = any(isinstance(each, Numbers) and each.means[each.variances == 0].any() for each in numbers)
         return width - has_constant, rank or width
 
-    def conditioning(self, moments: Moments) -> tuple[Any, Floats]:
-        """A basis in which iterative methods settle sooner, and the coordinates in it that predict 1.
+    def conditioning(self, moments: Moments) -> tuple[Matrix, Floats]:
+        """A basis in which iterative methods converge sooner, and the coordinates in it that predict 1.
 
         Dense features are centred and decorrelated, and rare sparse ones take larger steps.
         """
@@ -78,13 +78,13 @@ class Problem:
         axes = as_dense(whiten(covariance * np.outer(varies, varies))[0])
         # Beside sparse features, which can make a constant too, an intercept in every row would take all the error.
         intercept = 1.0 if leading == self.encoder.width else 0.1
-        basis: Any = np.block([[intercept, -gram[0, 1:] @ axes], [np.zeros((leading - 1, 1)), axes]])
+        basis: Matrix = np.block([[intercept, -gram[0, 1:] @ axes], [np.zeros((leading - 1, 1)), axes]])
         if leading < self.encoder.width:
-            basis = sparse.block_diag([basis, _favouring_the_rare(moments.c.diagonal()[leading:])], format="csr")
+            basis = sparse.csr_array(sparse.block_diag([basis, _favouring_the_rare(moments.c.diagonal()[leading:])]))
         return basis, np.eye(1, basis.shape[1])[0] / intercept
 
 
-class Table(Problem):
+class Tabular(Problem):
     """A value for each label from which the log takes an action that the policy might take.
 
     The other labels can't be learnt, nor can those caught in a loop by chance. Yet steps lead to them, and to count
@@ -97,10 +97,10 @@ class Table(Problem):
         count = len(folds.log.states)  # The last row and column stand for termination.
 
         def moves(part: Part) -> tuple[Sparse, Sparse, Floats]:
-            steps: Any = part.steps
-            kept, places = ratios(part) > 0, (steps.state, np.where(steps.terminated, count, steps.next_state))
+            steps, state = part.steps, present(part.steps.state)
+            kept, places = ratios(part) > 0, (state, np.where(steps.terminated, count, present(steps.next_state)))
             taken, declined = (sparse.csr_array((1.0 * each, places), (count + 1, count + 1)) for each in (kept, ~kept))
-            return taken, declined, sums_by(steps.state, steps.first, count + 1) + taken.sum(axis=0)
+            return taken, declined, sums_by(state, steps.first, count + 1) + taken.sum(axis=0)
 
         taken, declined, arrivals = folds.total(moves)
         learnable = (taken.sum(axis=1) > 0)[:count] & ~_chance_loops(taken, declined)[:count]
@@ -127,7 +127,7 @@ class Table(Problem):
     def size(self, rank: int | None) -> tuple[int, int]:
         return int(np.count_nonzero(self.folds.log.visits)), len(self._known)
 
-    def conditioning(self, moments: Moments) -> tuple[Any, Floats]:
+    def conditioning(self, moments: Moments) -> tuple[Matrix, Floats]:
         basis = _favouring_the_rare(moments.c.diagonal())
         return basis, 1 / basis.diagonal()
 
@@ -156,6 +156,6 @@ def _chance_loops(taken: Sparse, declined: Sparse) -> Flags:
     return np.asarray(by_chance & (steps < steps.sum() / 20))[loop]
 
 
-def _favouring_the_rare(visits: Floats) -> Any:
+def _favouring_the_rare(visits: Floats) -> Sparse:
     visits = np.maximum(visits, 1)
     return sparse.diags_array((np.median(visits) / visits) ** 0.25, format="csr")

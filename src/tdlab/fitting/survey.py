@@ -1,7 +1,8 @@
 """What one pass shows of a log before anything is learnt: its pairs of state and action, rewards and lengths."""
 
 import math
-from typing import Any, TypeAlias
+from dataclasses import replace
+from typing import TypeAlias, TypedDict
 
 import numpy as np
 from scipy import sparse
@@ -9,6 +10,7 @@ from scipy import sparse
 from tdlab.arrays import Flags, Floats, Integers, Sparse, sums_by
 from tdlab.errors import InputError
 from tdlab.logs import Log, Steps
+from tdlab.logs.steps import present
 from tdlab.tables.limits import LONGEST_WHOLE_EPISODE
 
 Interval: TypeAlias = tuple[float, float]
@@ -26,9 +28,9 @@ def evenly(numbers: Integers, irrational: float = 0.6180339887498949) -> Floats:
 def absorbing_labels(log: Log) -> Flags:
     """Those that the log never leaves and that earn nothing: an episode's end by another name."""
 
-    def signs_of_life(steps: Any) -> Floats:
+    def signs_of_life(steps: Steps) -> Floats:
         lively = (steps.reward != 0) | (steps.state != steps.next_state) | steps.terminated
-        return sums_by(steps.state, lively, len(log.states))
+        return sums_by(present(steps.state), lively, len(log.states))
 
     return np.asarray((log.reduce(signs_of_life) == 0) & (log.visits >= _ROWS_OF_PRIOR))
 
@@ -44,6 +46,21 @@ def pair_codes(steps: Steps, actions: int) -> tuple[Integers, Integers]:
         np.zeros(len(steps), np.int32) if codes is None else codes for codes in (steps.state, steps.action)
     )
     return state, action if steps.available is None else np.where(steps.available, action, actions)
+
+
+class _Sums(TypedDict):
+    pairs: Sparse
+    propensities: tuple[Sparse, ...]
+    reaching: Floats
+    leaving: Floats
+    longest: list[int]
+    unfinished: int
+    lost: dict[str, list[Integers]]
+    texts: dict[int, Floats]
+    rewards: float
+    squared_rewards: float
+    passing: list[float]
+    final: list[float]
 
 
 class Survey:
@@ -101,7 +118,7 @@ class Survey:
         """From a log of which this is a part, since a few episodes say little of what rewards can be."""
         self.rewards, self.possible, self.limits = whole.rewards, whole.possible, whole.limits
 
-    def used(self, steps: Any) -> tuple[Steps, dict[str, list[Integers]]]:
+    def used(self, steps: Steps) -> tuple[Steps, dict[str, list[Integers]]]:
         """The steps to learn from, and the rows of the others by reason.
 
         A cut-off episode's last row has no successor, and is dropped. A terminal row needs none. To keep all of the
@@ -114,11 +131,11 @@ class Survey:
             idle = self._absorbing[steps.state] & ~steps.first & ~thinned
             terminated = terminated | self._absorbing[steps.next_state]
         truncated = (steps.truncated | np.append((thinned & ~steps.first)[1:], False)) & ~terminated
-        marked = Steps(**steps.arrays() | {"terminated": terminated, "truncated": truncated})
+        marked = replace(steps, terminated=terminated, truncated=truncated)
         lost = {reason: [steps.row[rows]] for reason, rows in ((_THINNED, thinned), (_IDLE, idle)) if rows.any()}
         return marked[~(thinned | idle)] if lost else marked, lost
 
-    def _sums(self, steps: Steps) -> dict[str, Any]:
+    def _sums(self, steps: Steps) -> _Sums:
         steps, lost = self.used(steps)
         shape = max(1, len(self._log.states)), max(1, len(self._log.actions)) + 1
         places, ones = pair_codes(steps, shape[1] - 1), np.ones(len(steps))
@@ -142,7 +159,7 @@ class Survey:
                 at: sums_by(codes[codes >= 0].astype(int), codes[codes >= 0] >= 0, count) for at, count, codes in texts
             },
             "rewards": steps.reward.sum(),
-            "squared_rewards": steps.reward @ steps.reward,
+            "squared_rewards": float(steps.reward @ steps.reward),
             "passing": extremes(steps.reward[~steps.terminated]),
             "final": extremes(steps.reward[steps.terminated]),
         }
@@ -166,7 +183,7 @@ class Surprises:
         terms = np.ones(len(steps)), weights * excess, weights
         counts, sums, totals = (sparse.csr_array((each, places), shape) for each in terms)
         counts.data = sums.data / totals.data * counts.data / (counts.data + _ROWS_OF_PRIOR)
-        self._by_pair: Any = counts
+        self._by_pair = counts
         self._spread = float(excess.std()) or 1.0
 
     def __call__(self, steps: Steps) -> Floats:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from tdlab.arrays import Floats, Integers, Sparse, sums_by
+from tdlab.arrays import Flags, Floats, Integers, Sparse, sums_by
 from tdlab.errors import InputError
 from tdlab.fitting.blocks import one_hot
 from tdlab.fitting.folds import Folds, Part
@@ -52,7 +52,7 @@ class Target:
         survey, self._logged_actions = folds.survey, len(folds.log.actions)
         counts = sparse.coo_array(survey.pairs)
         column = np.where(counts.col == self._logged_actions, self.width - 1, counts.col)
-        self.pairs: Any = sparse.csr_array(
+        self.pairs: Sparse = sparse.csr_array(
             (1.0 + np.arange(counts.nnz), (counts.row, column)), (counts.shape[0], self.width)
         )
         """[state, action]: the number of each logged pair, from 1."""
@@ -120,7 +120,7 @@ class Target:
         )
         return Choices(state, action, now, then, unlogged, avoided, sums_by(row, now.data * own, len(part)))
 
-    def _where(self, available: Any, chances: Sparse) -> Sparse:
+    def _where(self, available: Flags, chances: Sparse) -> Sparse:
         no_choice = one_hot(np.where(available, -1, self.width - 1), self.width)
         return sparse.csr_array(sparse.diags_array(1.0 * available) @ chances + no_choice)
 

@@ -3,14 +3,17 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from tdlab.archive import Contents, Storable
 from tdlab.arrays import Flags, Floats, Integers
 from tdlab.fitting.blocks import Block
 from tdlab.fitting.folds import FEATURES, FOLDS, LABEL, STEP, Folds, Part
 
+if TYPE_CHECKING:
+    import lightgbm
 # One thread gives the same trees on any machine, and is safe in a forked process.
 _SETTINGS = {"num_threads": 1, "verbose": -1, "force_col_wise": True, "max_bin": 63, "boost_from_average": False}
 _FEWEST_ROWS, _LEAST_GAIN = 200, 1e-4
@@ -22,7 +25,7 @@ _TYPICAL_VARIANCE = 0.01
 class Effort:
     """How far to boost. It stops once the held-out loss has not fallen for `patience` rounds."""
 
-    settings: dict[str, Any]
+    settings: dict[str, object]
     rounds: int
     patience: int
 
@@ -36,7 +39,7 @@ THOROUGH = Effort({"learning_rate": 0.1, "num_leaves": 8, "min_data_in_leaf": 40
 class Trees(Block):
     """Their prediction: for a fold, by those that have not seen it; for new rows, the mean of all."""
 
-    boosters: tuple[Any, ...]
+    boosters: tuple["lightgbm.Booster", ...]
 
     def __call__(self, inputs: Floats) -> Floats:
         return np.asarray(np.mean([self._predict(booster, inputs) for booster in self.boosters], axis=0))
@@ -47,7 +50,7 @@ class Trees(Block):
     def _held_out(self, part: Part) -> Floats:
         return self._predict(self.boosters[part.fold], part.states)
 
-    def _predict(self, booster: Any, inputs: Floats) -> Floats:
+    def _predict(self, booster: "lightgbm.Booster", inputs: Floats) -> Floats:
         scores = booster.predict(inputs[:, self.positions], raw_score=True, num_threads=1)
         return np.asarray(scores).reshape(len(inputs), booster.num_model_per_iteration())
 
@@ -55,9 +58,9 @@ class Trees(Block):
     def penalty(self) -> Floats:
         return np.full(self.boosters[0].num_model_per_iteration(), _TYPICAL_VARIANCE)
 
-    def to_archive(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def to_archive(self) -> Contents:
         text = "\0".join(booster.model_to_string() for booster in self.boosters).encode()
-        arrays = {"positions": self.positions, "text": np.frombuffer(text, np.uint8)}
+        arrays: dict[str, Storable] = {"positions": self.positions, "text": np.frombuffer(text, np.uint8)}
         return {"sha256": hashlib.sha256(text).hexdigest()}, arrays
 
     @classmethod
@@ -99,7 +102,9 @@ class Booster:
         objective = {"objective": "multiclass", "num_class": logits.shape[1], "lambda_l2": 1.0}
         return self._boost(objective, loss, kept, np.ones(len(classes)), label=classes, init_score=logits)
 
-    def _boost(self, objective: dict[str, Any], loss: float, kept: Flags, weight: Floats, **known: Any) -> Trees | None:
+    def _boost(
+        self, objective: dict[str, object], loss: float, kept: Flags, weight: Floats, **known: Any
+    ) -> Trees | None:
         inputs, fold, effort = self._inputs[kept], self._fold[kept], self._effort
         if len(fold) < _FEWEST_ROWS or len(np.unique(fold)) < FOLDS or not inputs.size:
             return None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from tdlab.evaluation import Evaluation, report
 from tdlab.evaluation.report import Section
 from tdlab.fitting.learnt_policy import LearntPolicy
-from tdlab.improving.rules import Rule
+from tdlab.improving.rules import DecisionRule
 
 _VERDICTS = {
     "better": "The learnt policy is better than the logging policy",
@@ -48,7 +48,7 @@ class Choice:
     policy: LearntPolicy = field(repr=False)
     evaluation: Evaluation
     departures: list[Departure]
-    rules: list[Rule]
+    rules: list[DecisionRule]
     rules_evaluation: Evaluation
 
     def sections(self) -> list[Section]:
@@ -58,7 +58,7 @@ class Choice:
             for each in self.departures
         ]
         rules = [(f"{each.share:.0%}", each.action or "as logged", each.where) for each in self.rules]
-        own, numbers = self.rules_evaluation, report.Numbers([self.evaluation])
+        own, numbers = self.rules_evaluation, report.Rounding([self.evaluation])
         worth = (
             f"These rules are worth {numbers.value(own.value)}: a difference of {numbers.value(own.difference, '+')} "
             f"({numbers.interval(own.difference_interval, '+')}), {_SHOWN[own.verdict]}. Where the log doesn't "

@@ -1,6 +1,6 @@
 """From a log to a policy and its certificate."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ MOST_ACTIONS, _DEPARTURES_SHOWN = 200, 8
 
 
 def improve(
-    log: Any,
+    log: object,
     *,
     discount: float,
     discount_per: str | float | None = None,
@@ -63,7 +63,7 @@ def improve(
 
     def judge(name: str, chances: Callable[[Floats], Floats]) -> Evaluation:
         policy = held_out(trial.source.policy(judging, name, trial.actions, chances), learning)
-        return evaluate(judging, policy, discount=discount, discount_per=discount_per)  # type: ignore[no-any-return]
+        return evaluate(judging, policy, discount=discount, discount_per=discount_per)
 
     trial, states = learn(learning, 0.0, 0.25)
     rules = Rules(trial, states)
@@ -76,7 +76,7 @@ def improve(
     return Choice(policy, evaluations[0], departures, rules.rules, evaluations[1])
 
 
-def _departures(policy: LearntPolicy, states: Floats, groups: Integers, names: Any) -> list[Departure]:
+def _departures(policy: LearntPolicy, states: Floats, groups: Integers, names: Sequence[str]) -> list[Departure]:
     present, groups = np.unique(groups, return_inverse=True)
     members, sizes = one_hot(groups, len(present)).T, np.bincount(groups)
     before, after = members @ policy.logging(states), members @ policy.chances(states)

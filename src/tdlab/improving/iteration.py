@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from tdlab.fitting.trees import QUICK, THOROUGH, Booster
 from tdlab.fitting.waves import waves
 from tdlab.improving.contrasts import Decisions, learn_contrasts
 from tdlab.improving.offsets import Offsets
+from tdlab.logs.steps import Steps, present
 from tdlab.solvers.fixed_point import System
 
 # These were chosen on the control and decisions worlds of benchmarks/policies.py.
@@ -142,8 +142,9 @@ class PolicyIteration:
         if log.available_column is None:
             return None
 
-        def forced_actions(steps: Any) -> Floats:
-            return np.bincount(steps.action[~steps.available & (steps.action >= 0)], minlength=self._actions) * 1.0
+        def forced_actions(steps: Steps) -> Floats:
+            action = present(steps.action)
+            return np.bincount(action[~present(steps.available) & (action >= 0)], minlength=self._actions) * 1.0
 
         forced = log.reduce(forced_actions)
         return log.available_column, tuple((forced / (forced.sum() or 1)).tolist())

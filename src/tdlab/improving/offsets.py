@@ -71,7 +71,7 @@ class Offsets:
             ends = np.where(steps.terminated, labels + (steps.reward > mean_reward), next_state)
             return sparse.csr_array((np.ones(len(pair)), (pair, ends[chosen])), (len(self._rows), labels + 2))
 
-        counts: Any = self._folds.total(successors)
+        counts = self._folds.total(successors)
         whole = sparse.csr_array(one_hot(self._pairs.row, labels).T @ counts)
         rows, visits, own = self._rows, self._visits, (counts * counts).sum(axis=1)
         # How often two different rows have the same successor: in the pair, between it and its rivals, in the label.

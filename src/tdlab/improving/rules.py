@@ -1,7 +1,7 @@
 """A learnt policy as a few rules that a person can follow: a shallow tree, whose leaves take their best action."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,12 +10,14 @@ from tdlab.fitting.folds import FEATURES, LABEL
 from tdlab.fitting.learnt_policy import LearntPolicy
 from tdlab.tables.cells import split_label
 
+if TYPE_CHECKING:
+    from lightgbm import Booster
 _SETTINGS = {"max_depth": 3, "num_leaves": 6, "max_cat_threshold": 6, "min_data_per_group": 1, "cat_smooth": 0}
 _LEAST_SHARE, _MOST_TRIED = 0.02, 3
 
 
 @dataclass(frozen=True)
-class Rule:
+class DecisionRule:
     """Where all the `conditions` hold, as in this `share` of the steps, take the `action`; if None, do as logged."""
 
     conditions: tuple[str, ...]
@@ -51,7 +53,7 @@ class Rules:
         for number, (conditions, leaves) in enumerate(groups):
             self._numbers[leaves], action = number, self._actions[leaves[0]]
             self.rules.append(
-                Rule(conditions, None if action < 0 else policy.actions[action], float(shares[leaves].sum()))
+                DecisionRule(conditions, None if action < 0 else policy.actions[action], float(shares[leaves].sum()))
             )
 
     def numbers(self, inputs: Floats) -> Integers:
@@ -67,7 +69,7 @@ class Rules:
     def _columns(self, inputs: Floats) -> Floats:
         return np.hstack([self._parts[inputs[:, LABEL].astype(int)], inputs[:, FEATURES:]])
 
-    def _grown(self, columns: Floats, target: Any, weights: Floats) -> Any:
+    def _grown(self, columns: Floats, target: Integers, weights: Floats) -> "Booster | None":
         if not (columns.size and weights.any() and np.ptp(1.0 * target)):
             return None
         import lightgbm
@@ -82,8 +84,10 @@ class Rules:
         return lightgbm.train(settings | {"feature_pre_filter": False}, rows, 1)
 
     @staticmethod
-    def _leaves(tree: Any, columns: Floats) -> Integers:
-        return np.ravel(tree.predict(columns, pred_leaf=True, num_threads=1)) if tree else np.zeros(len(columns), int)
+    def _leaves(tree: "Booster | None", columns: Floats) -> Integers:
+        return np.asarray(
+            tree.predict(columns, pred_leaf=True, num_threads=1) if tree else np.zeros(len(columns), int)
+        ).ravel()
 
     @staticmethod
     def _totals(leaves: Integers, gains: Floats) -> Floats:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tdlab.arrays import Floats
 from tdlab.errors import InputError
@@ -16,7 +17,7 @@ from tdlab.logs.spools import Spool
 from tdlab.logs.steps import Steps
 from tdlab.logs.timing import Timing
 from tdlab.tables import limits
-from tdlab.tables.cells import label_order
+from tdlab.tables.cells import Kind, label_order
 from tdlab.tables.database import Columns, Source
 from tdlab.tables.table import Table
 
@@ -41,8 +42,8 @@ class Events(Spool):
         self,
         table: Table,
         roles: Roles,
-        period: Any,
-        until: Any,
+        period: object,
+        until: object,
         recipe: Recipe | None = None,
         levels: Mapping[str, tuple[str, ...]] | None = None,
     ) -> None:
@@ -84,7 +85,7 @@ class Events(Spool):
             arrays["elapsed"] = np.full(len(now), self.periods.length)
             yield Steps(features=states[now], next_features=states[now + ~arrays["terminated"]], **arrays)
 
-    def final_states(self) -> Iterator[tuple[Floats, Any]]:
+    def final_states(self) -> Iterator[tuple[Floats, NDArray[np.object_]]]:
         """Batches of the episodes' features after their last period, and whether they have terminated."""
         for periods, states in self._batches_of_periods():
             after = np.flatnonzero(~periods["real"])
@@ -99,7 +100,7 @@ class Events(Spool):
         names, types = ([each[at] for at in own] for each in (source.titles, source.types))
         return Source(query, names, types, untyped=source.untyped)
 
-    def _recipe(self, period: Any) -> Recipe:
+    def _recipe(self, period: object) -> Recipe:
         roles, spelled = self._roles, f"{self.periods.length!r}".removesuffix(".0") + "s" * self.periods.dated
         # An empty list keeps another table's column of the default name from filling the role.
         columns: dict[str, Any] = {role: [self._table.columns[at] for at in roles[role]] for role in EVENT_ROLES}
@@ -112,7 +113,7 @@ class Events(Spool):
             history.prior_periods(self._active - self.episodes, self.steps - self.episodes),
         )
 
-    def _expressions(self, kinds: Sequence[Any]) -> dict[str, str]:
+    def _expressions(self, kinds: Sequence[Kind]) -> dict[str, str]:
         cells, roles = self._table.cells, self._roles
         constant = f"{roles.constant_reward!r}::DOUBLE"
         return {
@@ -123,7 +124,7 @@ class Events(Spool):
             **{f"held{k}": cells.feature(at, kinds[k]) for k, at in enumerate(self._held)},
         }
 
-    def _check(self, staged: str, kinds: Sequence[Any]) -> None:
+    def _check(self, staged: str, kinds: Sequence[Kind]) -> None:
         roles, whole = self._roles, "OVER (PARTITION BY episode)"
         faults = [
             (roles["episode"], "episode IS NULL", "it is blank. Fill it in, or remove the row."),

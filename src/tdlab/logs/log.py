@@ -16,7 +16,7 @@ from tdlab.logs.shards import read_shards
 from tdlab.logs.spools import Spool, partitions
 from tdlab.logs.steps import Steps
 from tdlab.logs.timing import Timing
-from tdlab.parallel import require_executor
+from tdlab.parallel import Workers, require_executor
 from tdlab.tables.table import Names, Table, read_table
 
 _Sums = TypeVar("_Sums")
@@ -79,13 +79,13 @@ class Log:
     available_column: str | None
     table: Table
     recipe: Recipe | None = None
-    executor: Any = None
+    executor: "Workers | None" = None
     _spool: Spool = field(kw_only=True)
 
     def __repr__(self) -> str:
         return f"Log({self.name!r}, {self.transitions:,} transitions in {self.episodes:,} episodes)"
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """A worker gets what describes the log, and none of its rows."""
         return vars(self) | {"table": None, "executor": None, "dropped": {}, "_spool": self._spool.counts()}
 
@@ -122,7 +122,7 @@ class Log:
 
 
 def read_log(
-    source: Any,
+    source: object,
     *,
     episode: Names | None = None,
     time: str | None = None,
@@ -142,9 +142,9 @@ def read_log(
     gaps: str | None = None,
     ties: str | None = None,
     resets: str | None = None,
-    period: Any = None,
-    until: Any = None,
-    executor: Any = None,
+    period: object = None,
+    until: object = None,
+    executor: "Workers | None" = None,
     **table_options: Any,
 ) -> Log:
     """Read a log whose rows may come in any order.
@@ -270,7 +270,7 @@ def _of_events(table: Table, given: dict[str, Any]) -> Log:
     )
 
 
-def as_log(source: Any, keywords: dict[str, Any], elapsed: bool = False) -> Log:
+def as_log(source: object, keywords: dict[str, Any], elapsed: bool = False) -> Log:
     """`source`, read if it is no `Log` yet. Where the `elapsed` time counts, a jump in it is no fault."""
     if unknown := sorted(keywords.keys() - ({"executor"} if isinstance(source, Log) else KEYWORDS)):
         raise InputError(f"{unknown[0]}= means nothing here. Check its spelling, or give it to read_log.")

@@ -1,9 +1,9 @@
 """A log's rows as numbers, sorted by episode and time in the database."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -59,7 +59,7 @@ def rival_order(table: Table, roles: Roles, actions: tuple[str, ...]) -> tuple[s
     """Of the actions: a categorical's own, or as text sorts, or by the numbers or the sizes that they name."""
     source = table.source
     kind = "".join(source.types[at] for at in roles["action"])
-    keys: list[Any] = [
+    keys: list[Callable[[str], str | int]] = [
         lambda label: re.sub(r"\d+(\.\d+)?", lambda number: f"{float(number[0]):030.9f}", label.casefold())
     ]
     if all(re.fullmatch(r"-?[\d.]+", label) for label in actions):

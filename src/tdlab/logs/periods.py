@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any, Self
+from typing import Self
 
 from tdlab.durations import DAY, SECONDS, parse_duration
 from tdlab.errors import InputError
@@ -27,7 +27,7 @@ class Periods:
     last: float
 
     @classmethod
-    def of(cls, period: Any, until: Any, latest: float, dated: bool, where: str) -> Self:
+    def of(cls, period: object, until: object, latest: float, dated: bool, where: str) -> Self:
         """Up to `until`, or else to the `latest` time in the column that `where` names."""
         length, has_unit = parse_duration("--period", period)
         if has_unit != dated:
@@ -35,7 +35,7 @@ class Periods:
             raise InputError(f"{where} holds {held}.")
         try:
             if not dated:
-                if not math.isfinite(last := float(latest if until is None else until)):
+                if not math.isfinite(last := float(latest if until is None else str(until))):
                     raise ValueError
                 return cls(length, dated, repr(last).removesuffix(".0"), last)
             moment = _EPOCH + latest * _MICROSECOND if until is None else datetime.fromisoformat(str(until).strip())

@@ -15,7 +15,7 @@ from tdlab.errors import InputError
 from tdlab.guards import Turns
 from tdlab.logs.log import Log
 from tdlab.logs.policy import Policy, by_label, line_up_actions, normalised
-from tdlab.logs.steps import Steps
+from tdlab.logs.steps import Steps, present
 from tdlab.tables import limits
 from tdlab.tables.cells import split_label
 from tdlab.tables.table import listing
@@ -23,13 +23,13 @@ from tdlab.tables.table import listing
 _BYTES_REMEMBERED = 256 << 20
 
 
-def function_policy(function: Callable[[Any], Any], log: Log) -> Policy:
+def function_policy(function: Callable[[Any], object], log: Log) -> Policy:
     asker = _Asker(function, log)
     return _by_features(asker, log) if log.feature_columns else _by_label(asker, log)
 
 
 class _Answers(dict[tuple[int, int], tuple[Floats, Floats]]):
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """A worker asks again, since the answers are far larger than the function."""
         return _Answers, ()
 
@@ -37,18 +37,19 @@ class _Answers(dict[tuple[int, int], tuple[Floats, Floats]]):
 def _by_features(ask: "_Asker", log: Log) -> Policy:
     remembered, spare, turns = _Answers(), _BYTES_REMEMBERED, Turns()
 
-    def chances(steps: Any) -> tuple[Floats, Floats]:
+    def chances(steps: Steps) -> tuple[Floats, Floats]:
         nonlocal spare
         if (key := (len(steps), hash(steps.row.tobytes()))) in remembered:
             return remembered[key]
         # Most successors are the next row's state, which is asked about anyway.
         successor = np.minimum(np.arange(len(steps)) + ~steps.terminated, len(steps) - 1)
-        following, named = steps.features[successor], steps.next_features
+        now, named = present(steps.features), present(steps.next_features)
+        following = now[successor]
         apart = np.flatnonzero(((following != named) & ~(np.isnan(following) & np.isnan(named))).any(axis=1))
         successor[apart] = len(steps) + np.arange(len(apart))
         rows = np.concatenate((steps.row, steps.row[apart]))
         with turns.lock:  # The user's function needn't be safe for threads.
-            answer = ask(_spelled_out(np.vstack((steps.features, named[apart])), log), lambda at: f"row {rows[at]}")
+            answer = ask(_spelled_out(np.vstack((now, named[apart])), log), lambda at: f"row {rows[at]}")
         both = answer[: len(steps)], answer[successor]
         if (spare := spare - 2 * answer.nbytes) >= 0:
             remembered[key] = both
@@ -96,7 +97,7 @@ def _by_label(ask: "_Asker", log: Log) -> Policy:
     for answers in blocks:
         answers.resize((answers.shape[0], len(ask.columns)))
     actions, placing = line_up_actions(ask.name, list(ask.columns), log)
-    matrix: Any = sparse.eye_array(len(needed), format="csr")[:, codes] @ sparse.vstack(blocks) @ placing
+    matrix = sparse.eye_array(len(needed), format="csr")[:, codes] @ sparse.vstack(blocks) @ placing
     return Policy(ask.name, actions, by_label(matrix), log, ask.note)
 
 
@@ -108,7 +109,7 @@ def _as_numbers(labels: NDArray[Any]) -> NDArray[Any]:
     return labels
 
 
-def _label(action: Any) -> str:
+def _label(action: object) -> str:
     if isinstance(action, bool | np.bool_):
         return str(action).lower()
     return str(action).removesuffix(".0") if isinstance(action, float | np.floating) else str(action)
@@ -117,7 +118,7 @@ def _label(action: Any) -> str:
 class _Asker:
     """Calls the function and checks its answer, which becomes probabilities of the actions in `columns`."""
 
-    def __init__(self, function: Callable[[Any], Any], log: Log) -> None:
+    def __init__(self, function: Callable[[Any], object], log: Log) -> None:
         self._function, self._log = function, log
         self.owner = getattr(function, "__self__", function)
         self.name: str = getattr(function, "__name__", type(function).__name__).strip("<>")
@@ -156,7 +157,7 @@ class _Asker:
             raise InputError(f"{self.name} was fitted on {listing(absent)}. Name them in features=.")
         return importlib.import_module("pandas").DataFrame(states, columns=columns)[list(fitted)].infer_objects()
 
-    def _action(self, action: Any) -> str:
+    def _action(self, action: object) -> str:
         label = _label(action)
         if label not in self._log.actions and re.fullmatch(r"None|nan|-?inf|-?\d+\.\d+(e.\d+)?", label):
             raise InputError(
@@ -165,7 +166,7 @@ class _Asker:
             )
         return label
 
-    def _names(self, returned: Any, width: int) -> list[str]:
+    def _names(self, returned: object, width: int) -> list[str]:
         actions = self._log.actions
         given = [_label(name) for name in getattr(self.owner, "classes_", getattr(returned, "columns", ()))]
         counting = [str(at) for at in range(width)]

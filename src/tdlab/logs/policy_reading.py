@@ -8,10 +8,11 @@ from tdlab.logs.log import Log
 from tdlab.logs.policy import Policy, line_up_actions, normalised
 from tdlab.logs.policy_functions import function_policy
 from tdlab.logs.policy_tables import table_policy
+from tdlab.logs.steps import Steps, present
 from tdlab.tables.table import read_table
 
 
-def read_policy(source: Any, log: Log, **table_options: Any) -> Policy:
+def read_policy(source: object, log: Log, **table_options: Any) -> Policy:
     """Read a policy for the states and actions of `log`.
 
     Args:
@@ -49,8 +50,8 @@ def _column_policy(pattern: str, log: Log) -> Policy:
     columns = log.policy_columns[pattern]
     own, (actions, placing) = list(columns.values()), line_up_actions(pattern, list(columns), log)
 
-    def chances(steps: Any) -> tuple[Floats, Floats]:
-        now, then = steps.policies[:, own], steps.next_policies[:, own]
+    def chances(steps: Steps) -> tuple[Floats, Floats]:
+        now, then = present(steps.policies)[:, own], present(steps.next_policies)[:, own]
         if steps.available is not None:  # Where there is no choice, the columns may be blank or zero.
             now[~steps.available] = then[~(then.sum(axis=1) > 0)] = 1 / len(own)
         return (

@@ -1,16 +1,15 @@
 """Policies given as a table of states: wide, long or deterministic."""
 
 import unicodedata
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from tdlab.arrays import Integers, Matrix, Sparse
+from tdlab.arrays import Flags, Floats, Integers, Matrix, Sparse
 from tdlab.errors import InputError
 from tdlab.logs.log import Log
 from tdlab.logs.policy import Policy, by_label, line_up_actions, normalised
-from tdlab.logs.steps import Steps
+from tdlab.logs.steps import Steps, present
 from tdlab.tables import Table
 from tdlab.tables.cells import split_label
 from tdlab.tables.table import listing
@@ -22,11 +21,11 @@ def table_policy(table: Table, log: Log) -> Policy:
     actions, placing = line_up_actions(table.name, names, log)
     _refuse_lookalikes(table.name, log, actions, {actions[code] for code in placing.indices})
     # The extra row of zeros serves the states that the policy leaves out.
-    matrix: Any = sparse.vstack([own @ placing, sparse.csr_array((1, len(actions)))], format="csr")
+    matrix: Sparse = sparse.vstack([own @ placing, sparse.csr_array((1, len(actions)))], format="csr")
 
     policy = table.name  # The functions below may go to a worker, where the table can't.
 
-    def rows_of(labels: list[Any], needed: Any) -> Integers:
+    def rows_of(labels: list[tuple[str, ...]], needed: Flags | bool) -> Integers:
         rows = np.array([states.get(label, len(states)) for label in labels])
         if absent := [labels[at] for at in np.flatnonzero((rows == len(states)) & needed)]:
             raise InputError(
@@ -35,7 +34,7 @@ def table_policy(table: Table, log: Log) -> Policy:
             )
         return rows
 
-    def key(state: int, texts: dict[str, Any]) -> tuple[str, ...]:
+    def key(state: int, texts: dict[str, str]) -> tuple[str, ...]:
         cells = (
             dict(zip(log.state_columns, split_label(log.states[state], len(log.state_columns)), strict=True))
             if log.states
@@ -47,18 +46,20 @@ def table_policy(table: Table, log: Log) -> Policy:
         rows = rows_of([key(code, {}) for code in range(len(log.states) or 1)], log.choices > 0 if log.states else True)
         return Policy(table.name, actions, by_label(matrix[rows]), log)
 
-    def chances(state: Any, features: Any, needed: Any) -> Matrix:
+    def chances(state: Integers | None, features: Floats, needed: Floats) -> Matrix:
         codes = np.nan_to_num(features[:, [log.feature_columns.index(name) for name in texts]], nan=-1).astype(int)
         seen, inverse = np.unique(
             np.column_stack([codes, codes[:, 0] * 0 if state is None else state]), axis=0, return_inverse=True
         )
         levels = {name: (*log.levels[name], "") for name in texts}
         labels = [key(row[-1], {name: levels[name][row[at]] for at, name in enumerate(texts)}) for row in seen]
-        return matrix[rows_of(labels, np.bincount(inverse, needed) > 0)[inverse]]  # type: ignore[no-any-return]
+        return matrix[rows_of(labels, np.bincount(inverse, needed) > 0)[inverse]]
 
     def choices(steps: Steps) -> tuple[Matrix, Matrix]:
-        needed = np.ones(len(steps)) if steps.available is None else steps.available
-        return chances(steps.state, steps.features, needed), chances(steps.next_state, steps.next_features, 0 * needed)
+        needed = np.ones(len(steps)) if steps.available is None else 1.0 * steps.available
+        return chances(steps.state, present(steps.features), needed), chances(
+            steps.next_state, present(steps.next_features), 0 * needed
+        )
 
     return Policy(table.name, actions, choices, log)
 
@@ -109,7 +110,7 @@ def _read(table: Table, log: Log, keys: list[int]) -> tuple[dict[tuple[str, ...]
     if action:
         chosen = [names.setdefault(cells[-1], len(names)) for cells in seen]
         chances = np.concatenate([values[:, 0] for _, values in batches]) if numbers else np.ones(len(state))
-        matrix: Any = sparse.csr_array((chances, (state, chosen)))
+        matrix: Sparse = sparse.csr_array((chances, (state, chosen)))
     else:  # A pivot table leaves blank the actions that a state never takes.
         matrix = sparse.vstack([sparse.csr_array(np.where(np.isnan(each), 0, each)) for _, each in batches], "csr")
     matrix = normalised(matrix, lambda at: f"{table.name}, the state of row {np.argmax(state == at) + 1}")

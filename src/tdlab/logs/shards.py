@@ -19,7 +19,7 @@ from tdlab.logs.spools import Remote, Spool
 from tdlab.logs.steps import Steps
 from tdlab.logs.tally import Tally
 from tdlab.logs.timing import Timing
-from tdlab.parallel import in_order, is_dask
+from tdlab.parallel import in_order, is_dask, threads_of
 from tdlab.tables.database import Columns
 from tdlab.tables.table import Table, read_table
 
@@ -54,7 +54,7 @@ def read_shards(table: Table, roles: Roles, given: dict[str, Any]) -> Whole:
 
 def _on_workers(table: Table, roles: Roles, given: dict[str, Any]) -> Whole:
     client, keywords = given["executor"], given | {"executor": None, "source": None}
-    cuts, early = _cuts(table, roles, sum(client.nthreads().values()))
+    cuts, early = _cuts(table, roles, threads_of(client))
     with OrderedRows(table, roles, _between(table, roles, None, early)) as rows:
         timing = rows.timing
     job = _Job(Path(given["source"]).expanduser().absolute(), table.name, _sizes(table), keywords, timing)
@@ -73,7 +73,7 @@ def _on_workers(table: Table, roles: Roles, given: dict[str, Any]) -> Whole:
     return Whole(Remote(client, recoded, len(coding["states"])), sum(tallies[1:], tallies[0]), coding, timing)
 
 
-def _cuts(table: Table, roles: Roles, threads: int) -> tuple[list[Any], Any]:
+def _cuts(table: Table, roles: Roles, threads: int) -> tuple[list[object], object]:
     """Keys that divide the rows evenly; and any key that is sure to come after those rows which show the time step."""
     run, query = table.database.run, table.source.query
     [(rows,)] = run(f"SELECT count(*) FROM ({query})")
@@ -94,7 +94,7 @@ def _key(table: Table, roles: Roles) -> str:
     return f"create_sort_key(try_cast({key} AS DOUBLE), 'ASC NULLS LAST', {key}, 'ASC NULLS LAST')"
 
 
-def _between(table: Table, roles: Roles, low: Any, high: Any) -> str:
+def _between(table: Table, roles: Roles, low: object, high: object) -> str:
     """Blank keys go to the last shard, which refuses them."""
     key, bind = _key(table, roles), table.database.bind
     above = "true" if low is None else f"{key} >= {bind(low)}"
@@ -126,7 +126,7 @@ class _Job:
         return table
 
 
-def _read(job: _Job, low: Any, high: Any) -> tuple[tuple[Tally, Coding, tuple[str, ...]], list[Columns]]:
+def _read(job: _Job, low: object, high: object) -> tuple[tuple[Tally, Coding, tuple[str, ...]], list[Columns]]:
     """A shard's summary and its batches. They are plain arrays, which Dask can weigh, move and spill."""
     roles = find_roles(table := job.open(), job.keywords)
     with OrderedRows(table, roles, _between(table, roles, low, high)) as rows:
@@ -136,7 +136,7 @@ def _read(job: _Job, low: Any, high: Any) -> tuple[tuple[Tally, Coding, tuple[st
     return (linker.tally, rows.coding, linker.clusters()), batches
 
 
-def _recoded(recoding: Callable[[Steps], Steps], shard: tuple[Any, list[Columns]]) -> list[Columns]:
+def _recoded(recoding: Callable[[Steps], Steps], shard: tuple[object, list[Columns]]) -> list[Columns]:
     return [recoding(Steps(**arrays)).arrays() for arrays in shard[1]]
 
 

@@ -4,18 +4,20 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from tdlab.arrays import summed
+from tdlab.arrays import Integers, summed
 from tdlab.errors import InputError
 from tdlab.logs.steps import Steps
-from tdlab.parallel import Parcel, in_order, mapped
+from tdlab.parallel import Parcel, Pending, Workers, in_order, mapped
 from tdlab.scratch import scratch_folder
 from tdlab.tables import limits
 from tdlab.tables.database import Columns
 
+if TYPE_CHECKING:
+    from distributed import Client
 _Sums = TypeVar("_Sums")
 _BYTES_IN_MEMORY = 128 << 20
 
@@ -36,7 +38,9 @@ class Spool:
     """Batches in order: the first in memory, and the rest in a temporary folder. It counts their steps."""
 
     def __init__(self, states: int) -> None:
-        self.steps, (self.visits, self.choices) = 0, np.zeros((2, states), dtype=np.int64)
+        self.steps = 0
+        self.visits: Integers = np.zeros(states, np.int64)
+        self.choices: Integers = np.zeros(states, np.int64)
         self._batches: list[Steps | _Stored] = []
         self._bytes = 0
         self._folder: Path | None = None
@@ -54,7 +58,7 @@ class Spool:
         self._folder = self._folder or scratch_folder(self)
         self._batches.append(_Stored(self._folder / str(len(self._batches)), steps))
 
-    def sums(self, function: Callable[[Steps], _Sums], executor: Any) -> Iterator[_Sums]:
+    def sums(self, function: Callable[[Steps], _Sums], executor: "Workers | None") -> Iterator[_Sums]:
         """In order, what adds up to the sum of `function` over the partitions."""
         return mapped(function, partitions(self), executor)
 
@@ -71,14 +75,14 @@ class Spool:
         spool.steps, spool.visits, spool.choices = self.steps, self.visits, self.choices
         return spool
 
-    def _count(self, more: tuple[Any, ...]) -> None:
+    def _count(self, more: tuple[int, Integers, Integers]) -> None:
         self.steps, self.visits, self.choices = summed([(self.steps, self.visits, self.choices), more])
 
 
 class Remote(Spool):
     """Each shard is a Dask future, so those of a lost worker are made again."""
 
-    def __init__(self, client: Any, shards: list[Any], states: int) -> None:
+    def __init__(self, client: "Client", shards: list[Pending[list[Columns]]], states: int) -> None:
         super().__init__(states)
         self._client, self._shards = client, shards
         for counts in self.sums(functools.partial(_counts, states), client):
@@ -88,14 +92,14 @@ class Remote(Spool):
         self._require_client()
         return (Steps(**arrays) for shard in self._shards for arrays in shard.result())
 
-    def sums(self, function: Callable[[Steps], Any], executor: Any) -> Iterator[Any]:
+    def sums(self, function: Callable[[Steps], _Sums], executor: "Workers | None") -> Iterator[_Sums]:
         for sums in in_order(self._submit(_summed, function), len(self._shards)):
             yield from sums
 
     def changed(self, change: Callable[[Steps], Steps]) -> Spool:
         return Remote(self._client, list(self._submit(_changed, change)), len(self.visits))
 
-    def _submit(self, task: Callable[..., Any], function: Callable[[Steps], Any]) -> Iterator[Any]:
+    def _submit(self, task: Callable[..., _Sums], function: Callable[[Steps], object]) -> Iterator[Pending[_Sums]]:
         self._require_client()
         parcel = Parcel(functools.partial(task, function))
         return (self._client.submit(parcel, shard, pure=False) for shard in self._shards)
@@ -105,7 +109,7 @@ class Remote(Spool):
             raise InputError("The log was kept by a Dask client that has been closed. Read it again.")
 
 
-def _summed(function: Callable[[Steps], Any], shard: list[Columns]) -> list[Any]:
+def _summed(function: Callable[[Steps], _Sums], shard: list[Columns]) -> list[_Sums]:
     sums = map(function, partitions(Steps(**arrays) for arrays in shard))
     return [summed(sums)] if shard else []
 
@@ -114,9 +118,9 @@ def _changed(change: Callable[[Steps], Steps], shard: list[Columns]) -> list[Col
     return [steps.arrays() for arrays in shard if len(steps := change(Steps(**arrays)))]
 
 
-def _counts(states: int, steps: Steps) -> tuple[Any, ...]:
+def _counts(states: int, steps: Steps) -> tuple[int, Integers, Integers]:
     if steps.state is None:
-        return len(steps), 0, 0
+        return len(steps), np.zeros(states, int), np.zeros(states, int)
     visits = np.bincount(steps.state, minlength=states)
     chosen = visits if steps.available is None else np.bincount(steps.state[steps.available], minlength=states)
     return len(steps), visits, chosen

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from tdlab.arrays import Flags, Floats, Integers
 from tdlab.tables.database import Columns
+
+_Array = TypeVar("_Array")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -73,3 +76,9 @@ class Steps:
 
     def arrays(self) -> Columns:
         return {name: array for name, array in vars(self).items() if array is not None}
+
+
+def present(array: _Array | None) -> _Array:
+    """One of the optional arrays, where the log is known to have it."""
+    assert array is not None
+    return array

@@ -1,14 +1,15 @@
 """How a log's times are spaced, whether they are numbers or dates."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self, TypeAlias
 
 import numpy as np
 
-from tdlab.arrays import Floats
+from tdlab.arrays import Flags, Floats, Integers
 from tdlab.durations import DAY, SECONDS
 from tdlab.tables.cells import Time
 
+Times: TypeAlias = Floats | Integers
 TOLERANCE = 0.12
 """A gap within this share of a step is one step, as months of 28 and of 31 days are."""
 
@@ -28,7 +29,7 @@ class Timing:
     weekdays: bool = False
 
     @classmethod
-    def of(cls, column: str, time: Time, times: Any, joined: Any) -> Self:
+    def of(cls, column: str, time: Time, times: Times, joined: Flags) -> Self:
         """From some ordered rows, of which those that are `joined` have a follower."""
         spans = np.sort(np.diff(times)[joined] / (time.per_second or 1))
         if not len(spans := spans[spans > 0]):
@@ -41,7 +42,7 @@ class Timing:
             column,
             time,
             step,
-            bool(daily and np.is_busday((times // time.per_second).astype("M8[s]").astype("M8[D]")).all()),
+            bool(daily and np.is_busday((times // (time.per_second or 1)).astype("M8[s]").astype("M8[D]")).all()),
         )
 
     @property
@@ -52,10 +53,10 @@ class Timing:
             for unit in ([SECONDS["h"], DAY, SECONDS["mo"]] if self.time.per_second else [1])
         )
 
-    def moments(self, times: Any) -> Floats:
+    def moments(self, times: Times) -> Floats:
         return np.asarray(times / (self.time.per_second or 1))
 
-    def steps(self, times: Any, later: Any) -> Floats:
+    def steps(self, times: Times, later: Times) -> Floats:
         """How many lie between these. A weekend is none, in a log of weekdays."""
         weeks = [(self.moments(each) / DAY + 3) // 7 if self.weekdays else 0 for each in (times, later)]
         return np.asarray(self.moments(later - times) / self.step - 2 * (weeks[1] - weeks[0]))

@@ -30,7 +30,7 @@ class _Row(NamedTuple):
 
 def draw(results: Sequence[Evaluation]) -> Figure:
     """One policy's headline over each of its estimators, or several policies' headlines, best first."""
-    first, numbers = results[0], report.Numbers(results)
+    first, numbers = results[0], report.Rounding(results)
     if len(results) > 1:
         title, subtitle = "Policies by estimated value", f"verdicts are against {report.rival(first)}"
         rows = [_Row(each.policy, each.value, each.interval, headline=True, verdict=each.verdict) for each in results]
@@ -94,7 +94,7 @@ def _draw_row(axes: Axes, place: int, row: _Row) -> None:
             axes.plot(edge, place, arrow, color=colour, markersize=6, clip_on=False)
 
 
-def _label_row(axes: Axes, place: int, row: _Row, numbers: report.Numbers) -> None:
+def _label_row(axes: Axes, place: int, row: _Row, numbers: report.Rounding) -> None:
     name = report.printable(row.name)
     if len(name) > _LABEL_WIDTH:
         name = f"…{name[1 - _LABEL_WIDTH :]}"
@@ -112,5 +112,5 @@ def _label_row(axes: Axes, place: int, row: _Row, numbers: report.Numbers) -> No
         )
 
 
-def _figures(value: float, interval: Interval | None, numbers: report.Numbers, sign: str = "") -> str:
+def _figures(value: float, interval: Interval | None, numbers: report.Rounding, sign: str = "") -> str:
     return f"{numbers.value(value, sign)}  ({numbers.interval(interval, sign) if interval else 'no interval'})"

@@ -38,7 +38,7 @@ def descend(batches: Sequence[Moments], start: Floats, step_size: float | Callab
 
 
 def project_repeatedly(moments: Moments, start: Floats, step_size: float, ridge: float) -> Floats:
-    """LSPE's iteration w += α(C + ridge I)⁺(b - Aw), until it settles."""
+    """LSPE's iteration w += α(C + ridge I)⁺(b - Aw), until it converges."""
     basis, a = as_dense(whiten(as_dense(moments.c) + ridge * np.eye(len(start)))[0]), as_dense(moments.a)
     return _iterate(moments.b, a, basis, start, _constant(step_size * basis @ basis.T, a))
 
@@ -63,4 +63,4 @@ def _iterate(offset: Floats, matrix: Floats, basis: Floats, weights: Floats, gai
             if not size <= 1e22 * tolerance:
                 raise DivergenceError(step, "Lower the step size, or use LSTD, which finds the same solution directly.")
             weights = weights + gain.dot(direction)
-    raise InputError("The weights did not settle. LSTD finds the same solution directly.")
+    raise InputError("The weights did not converge. LSTD finds the same solution directly.")

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from tdlab.arrays import Floats, Integers, Matrix, Sparse, scale_sparse_rows
-from tdlab.solvers.bordered import Bordered
+from tdlab.solvers.bordered import Bordered, Square
 
 _NARROW = 256
 """With up to so many sparse features, dense matrices are the quicker."""
@@ -62,13 +62,13 @@ class Design:
         """The sum of the rows, each times its factor."""
         return np.concatenate([factors @ part for part in (self.dense, self.sparse) if part is not None], axis=-1)
 
-    def cross(self, other: Self, symmetric: bool = False) -> Any:
+    def cross(self, other: Self, symmetric: bool = False) -> Square:
         """This matrix transposed, times the other. If the product is known to be `symmetric`, it takes less room."""
         corner: Floats = self.dense.T @ other.dense
         if self.sparse is None or other.sparse is None:
             return corner
         mine = self.sparse.T.tocsr()
-        rest = mine @ other.sparse
+        rest: Sparse = mine @ other.sparse
         if not corner.size and rest.shape[0] > _NARROW:
             return rest
         theirs, seen = other.sparse.T, np.arange(rest.shape[0])

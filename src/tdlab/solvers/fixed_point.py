@@ -2,15 +2,15 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import linalg, sparse
 from scipy.linalg import lapack
 
-from tdlab.arrays import Floats, Matrix, as_dense
+from tdlab.arrays import Flags, Floats, Matrix, Sparse, as_dense
 from tdlab.errors import InputError
-from tdlab.solvers.bordered import Bordered, corner
+from tdlab.solvers.bordered import Bordered, Square, corner
 from tdlab.solvers.moments import Moments
 
 _MOST_TO_WHITEN = 4096
@@ -74,14 +74,15 @@ class Factors:
         ridge: Added to the diagonal. It needs a basis that is a vector.
     """
 
-    def __init__(self, matrix: Any, basis: Any, ridge: Floats | float = 0.0) -> None:
-        self._inward: Callable[[Any], Any]
-        self._outward: Callable[[Any], Any]
-        if basis.ndim == 1:
+    def __init__(self, matrix: Square, basis: Matrix, ridge: Floats | float = 0.0) -> None:
+        self._inward: Callable[[Floats], Floats]
+        self._outward: Callable[[Floats], Floats]
+        scales: Floats
+        if isinstance(basis, np.ndarray) and basis.ndim == 1:
             scales = basis
-            self._inward = self._outward = lambda vectors: (basis * vectors.T).T
+            self._inward = self._outward = lambda vectors: (scales * vectors.T).T
         else:
-            matrix, scales = basis.T @ _written_out(matrix) @ basis, np.ones(basis.shape[1])
+            matrix, scales = _in_basis(matrix, basis), np.ones(basis.shape[1])
             self._inward, self._outward = basis.T.__matmul__, basis.__matmul__
         size, ridges = len(scales), ridge * scales**2
         shifted = ridges + _SHIFT
@@ -97,9 +98,9 @@ class Factors:
         else:
             from tdlab.solvers.krylov import Krylov
 
-            def entries() -> Any:
+            def entries() -> Sparse:
                 scaling = sparse.diags_array(scales)
-                return scaling @ matrix.tocsr() @ scaling + sparse.diags_array(shifted)
+                return sparse.csr_array(scaling @ _written_out(matrix) @ scaling + sparse.diags_array(shifted))
 
             head = slice(len(matrix.corner) if isinstance(matrix, Bordered) else 0)
             block = corner(matrix, head.stop) * scales[head, None] * scales[head] + np.diag(shifted[head])
@@ -142,7 +143,7 @@ def require_few_overlapping(count: int) -> None:
         )
 
 
-def _product(matrix: Any, scales: Floats, diagonal: Floats) -> Callable[[Floats, bool], Floats]:
+def _product(matrix: Square, scales: Floats, diagonal: Floats) -> Callable[[Floats, bool], Floats]:
     """With the matrix or its transpose, scaled on both sides and with a diagonal added. The matrix isn't copied."""
     both = matrix, matrix.T
 
@@ -155,17 +156,21 @@ def _product(matrix: Any, scales: Floats, diagonal: Floats) -> Callable[[Floats,
     return product
 
 
-def _written_out(matrix: Any) -> Any:
+def _written_out(matrix: Square) -> Matrix:
     return matrix.tocsr() if isinstance(matrix, Bordered) else matrix
 
 
-def _unit_scaling(squares: Floats) -> Any:
+def _in_basis(matrix: Square, basis: Matrix) -> Matrix:
+    return cast(Matrix, basis.T @ _written_out(matrix) @ basis)
+
+
+def _unit_scaling(squares: Floats) -> Sparse:
     """A column for each feature that was seen, which scales it to unit length."""
     seen = np.flatnonzero(squares)
     return sparse.csr_array((squares[seen] ** -0.5, (seen, np.arange(len(seen)))), shape=(len(squares), len(seen)))
 
 
-def whiten(gram: Any, principal: bool = True) -> tuple[Matrix, int | None]:
+def whiten(gram: Square, principal: bool = True) -> tuple[Matrix, int | None]:
     """A basis B with BᵀCB = I for the directions in which C isn't zero, and their number.
 
     If `principal`, they are the principal components, the largest last. Any others are quicker to find.
@@ -174,11 +179,10 @@ def whiten(gram: Any, principal: bool = True) -> tuple[Matrix, int | None]:
     seen = scaling.shape[1]
     if isinstance(gram, Bordered) and seen > _MOST_TO_WHITEN:
         return scaling, None
-    gram = _written_out(gram)
-    correlations = scaling.T @ gram @ scaling
-    if (correlations != 0).sum() == seen:
+    correlations = _in_basis(gram, scaling)
+    if np.sum(cast(Flags, correlations != 0)) == seen:
         return scaling, seen
-    if sparse.issparse(gram) and seen > _MOST_TO_WHITEN:
+    if sparse.issparse(correlations) and seen > _MOST_TO_WHITEN:
         require_few_overlapping(seen)
         return scaling, None
     correlations = as_dense(correlations)

@@ -54,7 +54,7 @@ class Krylov:
         return np.append(inverse @ vector[: len(inverse)], vector[len(inverse) :])
 
     def _iterate(self, target: Floats, transposed: bool, tolerance: float) -> Floats | None:
-        def operator(function: Callable[[Any], Any]) -> Any:
+        def operator(function: Callable[[Floats], Floats]) -> LinearOperator:
             return LinearOperator((len(target), len(target)), matvec=function, dtype=np.float64)
 
         matrix = operator(lambda vector: self._product(vector, transposed))
@@ -62,7 +62,7 @@ class Krylov:
         tolerance = _FACTORED_TOLERANCE if self._factors else tolerance
         solution, left = None, _MOST_ITERATIONS
 
-        def count(_: Any = None) -> None:
+        def count(_: object = None) -> None:
             nonlocal left
             left -= 1
 

@@ -2,14 +2,14 @@
 
 import operator
 from dataclasses import dataclass
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
 from tdlab.arrays import Floats, Matrix, scale_rows, summed
 from tdlab.errors import InputError
-from tdlab.solvers.bordered import omitting
+from tdlab.solvers.bordered import Square, omitting
 from tdlab.solvers.traces import block_traces
 from tdlab.transitions import Transitions
 
@@ -46,9 +46,9 @@ def _plus_product(sums: Any, left: Any, right: Any) -> Any:
 class Moments:
     """Sums over rows: A = Σ z(x - γ'x')ᵀ, b = Σ zR and C = Σ ρxxᵀ. Sparse features give sparse matrices."""
 
-    a: Matrix
+    a: Square
     b: Floats
-    c: Matrix
+    c: Square
     rows: int
 
     @classmethod
@@ -66,8 +66,7 @@ class Moments:
 
     def omitting(self, dense: slice) -> Self:
         """The sums that the rows would give without these dense features."""
-        a, c = (cast(Matrix, omitting(sums, dense)) for sums in (self.a, self.c))
-        return type(self)(a, np.delete(self.b, dense), c, self.rows)
+        return type(self)(omitting(self.a, dense), np.delete(self.b, dense), omitting(self.c, dense), self.rows)
 
     def plus(
         self, data: Transitions, trace_decay: float, carried: Floats, emphatic: bool = False

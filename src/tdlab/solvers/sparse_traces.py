@@ -1,7 +1,7 @@
 """Sparse eligibility traces, a feature at a time. Imported on use, since most solves need no compiler."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -43,7 +43,10 @@ class SparseTraces:
         return np.ascontiguousarray(self.T.matrix.toarray().T)
 
 
-def _arrays(matrix: Any) -> tuple[Integers, Integers, Floats]:
+_Arrays: TypeAlias = tuple[Integers, Integers, Floats]
+
+
+def _arrays(matrix: Sparse) -> _Arrays:
     # Unsigned indices spare each access a test for a negative one.
     return matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32), np.ascontiguousarray(matrix.data, float)
 
@@ -54,7 +57,7 @@ def _from_arrays(values: Floats, places: Integers, starts: Integers, shape: tupl
 
 
 @kernel
-def _product(left: Any, right: Any, width: int) -> tuple[Floats, Integers, Integers]:
+def _product(left: _Arrays, right: _Arrays, width: int) -> tuple[Floats, Integers, Integers]:
     """Gustavson's product of CSR matrices. A row with more terms than columns is read off in order, with no list."""
     (starts, steps, traces), (right_starts, columns, entries) = left, right
     terms, most = np.zeros(len(starts) - 1, np.int64), 0

@@ -211,14 +211,14 @@ class Cells:
             return Time(f"epoch_us(try_cast({text} AS INTERVAL))", 10**6)
         return self._local_date(at, order_only)
 
-    def _formatted(self, text: str, first: str, spelling: str) -> str:
-        read = f"epoch_us(try_strptime({{}}, {self._database.bind(spelling.removesuffix(' %Z'))}))".format
-        if spelling.endswith(" %Z") and re.search(_ZONE, first):
+    def _formatted(self, text: str, first: str, time_format: str) -> str:
+        read = f"epoch_us(try_strptime({{}}, {self._database.bind(time_format.removesuffix(' %Z'))}))".format
+        if time_format.endswith(" %Z") and re.search(_ZONE, first):
             return self._zoned(text, first, read)
-        time = f"epoch_us(try_strptime({text}, {self._database.bind(spelling)}))"
+        time = f"epoch_us(try_strptime({text}, {self._database.bind(time_format)}))"
         return (
             f"coalesce({_dated(text, date)}, {time})"
-            if (date := re.sub(_DATE_MARKS, "/", spelling)) in _DATES
+            if (date := re.sub(_DATE_MARKS, "/", time_format)) in _DATES
             else time
         )
 

@@ -84,7 +84,7 @@ def _readable(array: NDArray[Any], name: str) -> NDArray[Any]:
     return array.astype(np.float32) if array.dtype == np.float16 else array
 
 
-def _text(cell: Any) -> str | None:
+def _text(cell: object) -> str | None:
     if isinstance(cell, np.ndarray | list):
         raise ValueError("its rows hold arrays of unlike lengths")
     if cell is None or (not isinstance(cell, str) and str(cell) in ("nan", "<NA>", "NaT")):

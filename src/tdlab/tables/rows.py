@@ -8,7 +8,7 @@ import os
 import re
 import select
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -147,7 +147,7 @@ class LiveRows(Rows):
 def _arrivals(descriptor: int, name: str, encoding: str) -> Iterator[list[str]]:
     """The whole lines that have come since last time."""
     try:
-        characters: Any = codecs.getincrementaldecoder("utf-8-sig" if encoding == "utf-8" else encoding)()
+        characters = codecs.getincrementaldecoder("utf-8-sig" if encoding == "utf-8" else encoding)()
         decoder, rest, ended = io.IncrementalNewlineDecoder(characters, translate=True), "", False
         while not ended:
             waiting, ended = _waiting_bytes(descriptor)

@@ -22,7 +22,7 @@ from tdlab.tables.frames import from_pandas, with_enums
 from tdlab.tables.locating import as_utf8, find_files, format_of
 
 
-def source_name(source: Any) -> str:
+def source_name(source: object) -> str:
     if isinstance(source, str | os.PathLike):
         return "standard input" if os.fspath(source) == "-" else os.fspath(source)
     return "the data frame" if "Frame" in type(source).__name__ else "the data set"

@@ -24,7 +24,7 @@ Names: TypeAlias = str | Sequence[str]
 
 
 def read_table(
-    source: Any,
+    source: object,
     *,
     separator: str | None = None,
     decimal: str | None = None,
@@ -80,7 +80,7 @@ class Table:
         files: Its Parquet files, if it is a set of those that another process could read.
     """
 
-    def __init__(self, database: Database, stored: Source, source: Source, cells: Cells, given: Any = None) -> None:
+    def __init__(self, database: Database, stored: Source, source: Source, cells: Cells, given: object = None) -> None:
         self.name = database.name
         self.columns = tuple(source.titles)
         self.database = database
@@ -168,8 +168,9 @@ class Table:
 
     def frame(self, rows: Integers) -> Any:
         """These rows, counting from 1, of the data frame that the table is; or else as one of pandas."""
-        if hasattr(self._given, "iloc") or hasattr(self._given, "iter_rows"):
-            return getattr(self._given, "iloc", self._given)[rows - 1]
+        given: Any = self._given
+        if hasattr(given, "iloc") or hasattr(given, "iter_rows"):
+            return getattr(given, "iloc", given)[rows - 1]
         optional("pandas", "Giving rows to train= needs pandas", "pandas")
         self.database.connection.register("wanted", {"row": rows})
         whole = with_columns(self.database, self._stored, self.cells.decimal, {})
