@@ -28,8 +28,8 @@ def uninterrupted() -> Iterator[None]:
         with _passing_ctrl_c_to(heard.append):
             yield
     finally:
-        if heard:
-            heard[0]()
+        for react in heard:
+            react()
 
 
 @contextmanager
@@ -61,9 +61,17 @@ def stopping_like_ctrl_c() -> Iterator[list[int]]:
         usual = signal.getsignal(signal.SIGINT)
         (usual if callable(usual) else signal.default_int_handler)(number, frame)
 
+    def ignore_ctrl_c(number: int, frame: FrameType | None) -> None:
+        if number != signal.SIGINT:
+            raise KeyboardInterrupt
+
     numbers = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
     in_main = threading.current_thread() is threading.main_thread()
     numbers = [each for each in numbers if in_main and signal.getsignal(each) == signal.SIG_DFL]
+    # A shell's background job ignores SIGINT, but the other guards hear these signals only through its handler.
+    is_ignored = bool(numbers) and signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+    if is_ignored:
+        signal.signal(signal.SIGINT, ignore_ctrl_c)
     for number in numbers:
         signal.signal(number, stop)
     try:
@@ -71,6 +79,8 @@ def stopping_like_ctrl_c() -> Iterator[list[int]]:
     finally:
         for number in numbers:
             signal.signal(number, signal.SIG_DFL)
+        if is_ignored:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def cancelling(cancel: Callable[[], object]) -> AbstractContextManager[None]:

@@ -275,3 +275,22 @@ def test_no_copy_of_a_log_outlives_its_run(python, log, tmp_path, name):
 def test_output_that_lacks_some_characters(python, tmp_path, arguments):
     (tmp_path / "named.csv").write_text("state,reward,terminated,价格\nA,1,1,2\n", encoding="utf-8")
     assert finished(python(COMMAND, *arguments, PYTHONIOENCODING="ascii"))[0] == 0
+
+
+def test_sigterm_cancels_and_waits_in_a_job_that_ignores_ctrl_c(python):
+    script = """
+        import signal
+        from tdlab.guards import cancelling, stopping_like_ctrl_c, uninterrupted
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        for guard in (lambda: cancelling(lambda: print("cancelled")), uninterrupted):
+            try:
+                with stopping_like_ctrl_c(), guard():
+                    signal.raise_signal(signal.SIGINT)
+                    signal.raise_signal(signal.SIGTERM)
+                    print("finished")
+            except KeyboardInterrupt:
+                print("stopped")
+        assert signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+    """
+    status, out, _ = finished(python(script))
+    assert (status, out.split()) == (0, ["cancelled", "stopped", "finished", "stopped"])
