@@ -3,7 +3,7 @@
 import os
 import shutil
 import signal
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
 
@@ -227,6 +227,22 @@ def test_threads_that_mix_single_steps_with_chunks_lose_none(method):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(20)))
     assert shared.steps == 20 * 203
+
+
+def test_a_chunk_that_comes_in_the_middle_of_a_step_waits_for_it():
+    x, shared = np.full((3, 20), 0.01), td.TD(trace_decay=0.8)
+    shared.step(x[0], 1.0, x[0], 0.5)
+    shortcut, chunks = shared._progress.shortcut, []
+    with ThreadPoolExecutor(1) as pool:
+
+        def interrupted(*row):
+            chunks.append(pool.submit(shared.partial_fit, td.Transitions(x, np.ones(3), x, 0.5)))
+            assert not wait(chunks, timeout=0.3).done
+            return shortcut(*row)
+
+        shared._progress.shortcut = interrupted
+        shared.step(x[0], 1.0, x[0], 0.5)
+    assert shared.steps == 5
 
 
 def test_forked_workers_learn_and_leave_their_parents_log_alone(python, log):

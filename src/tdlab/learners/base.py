@@ -130,15 +130,6 @@ class Learner(Parameters, ABC, Generic[StateType]):
         """A quick function of `step`'s arguments but the target probability, if there is one for the first state."""
         return None
 
-    def _in_turn(self, step: Callable[..., int]) -> Callable[..., int]:
-        """A shortcut that runs Python is not atomic, so it takes the lock."""
-
-        def in_turn(*row: object) -> int:
-            with self._turns.lock:
-                return step(*row) if self._progress.shortcut is in_turn else DECLINED
-
-        return in_turn
-
     def _give_up(self) -> NoReturn:
         self._progress.failure, self._progress.shortcut = DivergenceError(self.steps, self.remedy), None
         raise self._progress.failure
@@ -171,21 +162,20 @@ class Learner(Parameters, ABC, Generic[StateType]):
         interest: float = 1.0,
     ) -> Self:
         """Carry on with one transition."""
-        progress = self._progress
-        if (shortcut := progress.shortcut) and target_probability is None:
-            try:
-                fits = not self.on_policy or ratio == 1
-                outcome = fits and shortcut(
-                    features, reward, next_features, discount, ratio, terminated, truncated, interest
-                )
-            except (TypeError, ValueError):  # Not arrays of the engine's dtype, or not plain numbers.
-                outcome = DECLINED
-            if outcome == TAKEN:
-                return self
-            if outcome == DIVERGED:
-                self._give_up()
-        extras = (terminated, truncated, target_probability, interest)
         with self._turns.lock:
+            if (shortcut := self._progress.shortcut) and target_probability is None:
+                try:
+                    fits = not self.on_policy or ratio == 1
+                    outcome = fits and shortcut(
+                        features, reward, next_features, discount, ratio, terminated, truncated, interest
+                    )
+                except (TypeError, ValueError):  # Not arrays of the engine's dtype, or not plain numbers.
+                    outcome = DECLINED
+                if outcome == TAKEN:
+                    return self
+                if outcome == DIVERGED:
+                    self._give_up()
+            extras = (terminated, truncated, target_probability, interest)
             self.partial_fit(one_transition(features, reward, next_features, discount, ratio, *extras))
             if len(self._progress.shape) == 1:
                 self._progress.shortcut = self._shortcut()

@@ -122,9 +122,7 @@ class DifferentialTD(Learner[DifferentialState]):
             if not (_is_dense(x) and _is_dense(next_x) and 0 < discount <= 1) or ended:
                 return DECLINED
             x, next_x = np.concatenate((x, extra), dtype=x.dtype), np.concatenate((next_x, zero), dtype=next_x.dtype)
-            with self._turns.lock:
-                is_current = self._progress.shortcut is step
-                return augmented(x, reward, next_x, 1.0, ratio, ended, *rest) if is_current else DECLINED
+            return augmented(x, reward, next_x, 1.0, ratio, ended, *rest)
 
         return step
 

@@ -175,9 +175,7 @@ class RuleLearner(Learner[RuleState]):
     def _shortcut(self) -> Callable[..., int] | None:
         state = self._progress.states[0]
         needs_no_check = type(self).check is RuleLearner.check and "target_probability" not in self.rule.reads
-        step = state.single_step() if needs_no_check else None
-        is_atomic = state.is_plain and isinstance(state.engine, DenseEngine)
-        return step if step is None or is_atomic else self._in_turn(step)
+        return state.single_step() if needs_no_check else None
 
     def _sizes(self) -> tuple[StepSize, StepSize]:
         return self.step_size, getattr(self, "secondary_step_size", 0.0)

@@ -161,7 +161,7 @@ class SwiftTD(Learner[_Dense]):
         return self._collect(lambda state: state.read(swift.STEP_SIZE, slice(None)))
 
     def _shortcut(self) -> Callable[..., int] | None:
-        return self._in_turn(self._progress.states[0].single_step)
+        return self._progress.states[0].single_step
 
     def _start(self, weights: Floats, first: Transitions) -> _Dense:
         scalar_state = np.zeros(swift.SCALAR_FIELDS)
