@@ -17,7 +17,7 @@ import pytest
 
 import tdlab as td
 from tdlab.plots.streams import Recent
-from tdlab.streams.feeds import Batch
+from tdlab.streams.feeds import FeedBatch
 
 COMMAND = [sys.executable, "-c", "import sys, tdlab.cli; sys.exit(tdlab.cli.main())", "stream"]
 CLEAN = "time,a,b\n2024-03-13 10:00:00,1,20\n2024-03-13 10:05:00,2.5,\n2024-03-13 10:05:00,1.5,21\n"
@@ -235,7 +235,7 @@ def test_a_signal_ends_a_pipe_but_abandons_a_file(tdlab):
 def test_the_plot_keeps_only_the_latest_rows():
     recent, rows = Recent(td.Stream(1, [4])), np.arange(450_000.0)
     for part in np.split(rows, [7, 250_000, 390_000]):
-        recent.add(Batch(part[:, None], part, part, np.empty((len(part), 0)), None), -part[:, None, None])
+        recent.add(FeedBatch(part[:, None], part, part, np.empty((len(part), 0)), None), -part[:, None, None])
     times, readings, predictions = recent.rows()
     for kept in (times, readings[:, 0], -predictions[:, 0, 0]):
         np.testing.assert_array_equal(kept, rows[-200_000:])

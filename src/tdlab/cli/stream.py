@@ -63,7 +63,7 @@ def stream(
     import numpy as np
 
     from tdlab.streams import Stream
-    from tdlab.streams.feeds import Batch, Feed, open_rows
+    from tdlab.streams.feeds import Feed, FeedBatch, open_rows
     from tdlab.streams.horizons import parse_horizons
     from tdlab.streams.running import Run
 
@@ -97,7 +97,7 @@ def stream(
         to_stdout = out is None and not json
         with progress_bar("Predicting", shown=feed.count is not None and not to_stdout) as progress:
 
-            def watch(batch: Batch, predictions: Any) -> None:
+            def watch(batch: FeedBatch, predictions: Any) -> None:
                 progress(run.stream.rows / (feed.count or math.inf))
                 if plot is not None:
                     own = np.full(len(batch), True) if batch.devices is None else batch.devices == run.stream.devices[0]

@@ -14,7 +14,7 @@ from tdlab.arrays import Floats
 from tdlab.evaluation.report import printable
 from tdlab.plots.style import BLUE, RED, legend_below, open_frames
 from tdlab.streams import Score, Stream, realised_returns
-from tdlab.streams.feeds import Batch, Feed
+from tdlab.streams.feeds import Feed, FeedBatch
 
 _PREDICTION, _RETURN, _READING, _NOTE = RED, BLUE, "#C4C4C4", "#555555"
 _MOST_SIGNALS = _MOST_HORIZONS = 4
@@ -32,7 +32,7 @@ class Recent:
         self._ring = np.empty((min(_MOST_ROWS, max(_LEAST_ROWS, _MOST_NUMBERS // width)), width))
         self.count = 0
 
-    def add(self, batch: Batch, predictions: Floats) -> None:
+    def add(self, batch: FeedBatch, predictions: Floats) -> None:
         numbers = np.dstack([batch.readings[:, : self._shape[0]], predictions]).reshape(-1, self._ring.shape[1] - 1)
         places = np.arange(self.count, self.count + len(batch)) % len(self._ring)
         self._ring[places[-len(self._ring) :]] = np.column_stack([batch.times, numbers])[-len(self._ring) :]

@@ -4,6 +4,7 @@ import math
 
 from tdlab.arrays import Floats
 from tdlab.compiling import inlined
+from tdlab.engines.simd import load, store, with_lane, zeros
 from tdlab.streams.records import Record, record
 
 LENGTHS = 12
@@ -35,15 +36,18 @@ def advance_averages(
     averages: Record, jump: float, reward: float, discount: float, decays: Floats, fresh: Floats
 ) -> None:
     """`decays` are over the whole span from the last row, and `fresh` over the part that the new reading stands for."""
+    like = unseen = scales = zeros(decays, LENGTHS)
     for i in range(LENGTHS):
-        product = averages.products[i]
-        averages.squares[i] += reward * (2 * product + reward * averages.reach)
-        before, unseen = averages.unseen[i], decays[i] * averages.unseen[i]
-        gap = (decays[i] * (1 - before) * averages.gaps[i] + (fresh[i] - unseen) * jump) / max(1 - unseen, 1e-12)
-        averages.gaps[i] = gap if abs(gap) > 1e-100 else 0.0
-        averages.unseen[i] = unseen if unseen > 1e-100 else 0.0
-        averages.products[i] = discount * (product + reward * averages.reach) + averages.gaps[i]
-        averages.squares[i] += averages.gaps[i] ** 2
+        left = decays[i] * averages.unseen[i]
+        unseen = with_lane(unseen, left if left > 1e-100 else 0.0, i)
+        scales = with_lane(scales, 1 / max(1 - left, 1e-12), i)
+    kept = (load(decays, (0,), like) - unseen) * load(averages.gaps, (0,), like)
+    gaps, products = (kept + (load(fresh, (0,), like) - unseen) * jump) * scales, load(averages.products, (0,), like)
+    added = reward * (2.0 * products + reward * averages.reach) + gaps * gaps
+    store(averages.squares, (0,), load(averages.squares, (0,), like) + added)
+    store(averages.products, (0,), discount * (products + reward * averages.reach) + gaps)
+    store(averages.gaps, (0,), gaps)
+    store(averages.unseen, (0,), unseen)
     averages.reach, averages.count = averages.reach * discount**2 + 1, averages.count + 1
 
 

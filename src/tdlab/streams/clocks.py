@@ -2,14 +2,15 @@
 
 import functools
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from tdlab.arrays import Flags, Floats, Integers
-from tdlab.compiling import kernel
+from tdlab.arrays import Floats, Integers
+from tdlab.compiling import inlined, kernel
 from tdlab.streams.records import Record, record
 from tdlab.tables.cells import REGIONS
+from tdlab.tables.rows import Texts
 
 _ZONE = re.compile(r":\d\d(?:\.\d+)? ?([-+]\d\d:?(?:\d\d)?|[A-Za-z]{1,5})\s*$")
 DEVICE = record("rows", "timed", "first_time", "last_time", "spacing")
@@ -24,44 +25,32 @@ class Times(NamedTuple):
     local: Floats
 
 
-class Spans(NamedTuple):
-    """For each row.
+@inlined
+def advance_clock(device: Record, time: float) -> tuple[float, float]:
+    """The time since the device's last row, which is negative for a late one; and the end of it that is fresh.
 
-    Attributes:
-        late: Whether it is earlier than one before it.
-        elapsed: The time since the device's last row.
-        fresh: The end of that for which the new reading stands: the usual spacing. For the rest, the old one holds.
-        ages: The time since its first.
+    The new reading stands for that end, which is the usual spacing. For the rest, the old one holds.
     """
-
-    late: Flags
-    elapsed: Floats
-    fresh: Floats
-    ages: Floats
-
-
-def advance_clocks(devices: Record, codes: Integers, times: Floats) -> Spans:
-    return Spans(*_advance(devices, codes, times))
+    if not device.timed:
+        device.timed, device.first_time, device.last_time = 1.0, time, time
+    elapsed = time - device.last_time
+    if elapsed <= 0:
+        return elapsed, 0.0
+    device.spacing = min(elapsed, _GROWTH * device.spacing) if device.spacing else elapsed
+    device.last_time = time
+    return elapsed, device.spacing
 
 
 @kernel
-def _advance(devices: Record, codes: Integers, times: Floats) -> tuple[Flags, Floats, Floats, Floats]:
-    late = np.zeros(len(times), np.bool_)
-    elapsed, fresh, ages = np.zeros(len(times)), np.zeros(len(times)), np.zeros(len(times))
+def advance_clocks(devices: Record, codes: Integers, times: Floats) -> tuple[Floats, Floats]:
+    """The same for many rows."""
+    elapsed, fresh = np.empty(len(times)), np.empty(len(times))
     for t, time in enumerate(times):
-        device = devices[codes[t]]
-        if not device.timed:
-            device.timed, device.first_time, device.last_time = 1.0, time, time
-        late[t] = time < device.last_time
-        span = time - device.last_time
-        if span > 0:
-            device.spacing = min(span, _GROWTH * device.spacing) if device.spacing else span
-            elapsed[t], fresh[t], device.last_time = span, device.spacing, time
-        ages[t] = time - device.first_time
-    return late, elapsed, fresh, ages
+        elapsed[t], fresh[t] = advance_clock(devices[codes[t]], time)
+    return elapsed, fresh
 
 
-def zone_offsets(stamps: Any) -> Floats:
+def zone_offsets(stamps: Texts) -> Floats:
     """The seconds by which each time's local clock is ahead of UTC, if the first is spelled with a zone."""
     if not (len(stamps) and _ZONE.search(stamps[0])):
         return np.zeros(len(stamps))

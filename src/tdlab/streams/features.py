@@ -1,9 +1,9 @@
 """The features from which a signal's change is predicted: its own, in its own units, and then those of any inputs."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tdlab.arrays import Floats
 from tdlab.compiling import inlined
@@ -30,7 +30,7 @@ INPUT = record("readings", "reading", features=PER_INPUT)
 
 def persistence(inputs: int) -> Floats:
     """About how many rows each feature keeps its sign for."""
-    own: list[Any] = [[1.0], _TIME_SCALES, np.full(2 * CYCLES + CALENDAR_TERMS, 4.0), [_TIME_SCALES[-1], 1.0]]
+    own: list[ArrayLike] = [[1.0], _TIME_SCALES, np.full(2 * CYCLES + CALENDAR_TERMS, 4.0), [_TIME_SCALES[-1], 1.0]]
     return np.concatenate(own + [np.ones(_LAGS), _INPUT_SCALES] * inputs)
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, Unpack
 
 import numpy as np
 
@@ -28,7 +28,7 @@ _NEVER_APPENDED_TO = {".gz", ".bz2", ".xz", ".xlsx", ".xls", ".ods", ".json", ".
 
 
 @dataclass(frozen=True)
-class Batch:
+class FeedBatch:
     """Consecutive rows.
 
     Attributes:
@@ -48,22 +48,31 @@ class Batch:
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, rows: slice | Flags) -> "Batch":
+    def __getitem__(self, rows: slice | Flags) -> "FeedBatch":
         devices = None if self.devices is None else self.devices[rows]
-        return Batch(self.readings[rows], self.times[rows], self.clocks[rows], self.stamps[rows], devices)
+        return FeedBatch(self.readings[rows], self.times[rows], self.clocks[rows], self.stamps[rows], devices)
+
+
+class Layout(TypedDict, total=False):
+    """As `read_table` takes it."""
+
+    separator: str | None
+    decimal: str | None
+    encoding: str
+    header: bool | None
 
 
 @contextmanager
-def open_rows(source: str, may_grow: bool, **spelling: Any) -> Iterator[Rows]:
+def open_rows(source: str, may_grow: bool, **layout: Unpack[Layout]) -> Iterator[Rows]:
     """The rows of a file, of a named pipe, or for "-" of standard input. If a file `may_grow`, half a line waits."""
     if source == "-":
-        yield LiveRows(sys.stdin.fileno(), "standard input", **spelling)
+        yield LiveRows(sys.stdin.fileno(), "standard input", **layout)
     elif Path(source).is_fifo() or Path(source).is_char_device():
         with Path(source).open("rb", buffering=0) as pipe:
-            yield LiveRows(pipe.fileno(), source, **spelling)
+            yield LiveRows(pipe.fileno(), source, **layout)
     else:
         before = _whole_size(Path(source).expanduser())
-        table = read_table(source, **spelling)
+        table = read_table(source, **layout)
         unfinished = before is None or before != _whole_size(Path(source).expanduser())
         yield StoredRows(table, held_back=may_grow and unfinished and _is_plain_text(table, source))
 
@@ -140,7 +149,7 @@ class Feed:
         elif time_unit:
             raise InputError("--time-unit is the unit of a column. Name that column with --time.")
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[FeedBatch]:
         done = 0
         for cells in self._rows:
             if self._numbers.decimal != self._rows.decimal:
@@ -153,7 +162,7 @@ class Feed:
                 times = self._clock.read(self._stamps(cells)) * self._unit
             clocks = times + (zone_offsets(self._stamps(cells)) if self.timed else np.nan)
             devices = self._devices(cells)
-            batch = Batch(readings, times, clocks, cells[:, self._timing + self._by], devices)
+            batch = FeedBatch(readings, times, clocks, cells[:, self._timing + self._by], devices)
             bad = np.flatnonzero(unreadable.any(axis=1) | ~np.isfinite(times) | (devices == "" if self._by else False))
             good = int(bad[0]) if len(bad) else len(batch)
             if not (done or self._asked):
@@ -206,7 +215,7 @@ class Feed:
         self._clock = self._time_reader(time_format)
         [first] = self._clock.read(self._stamps(self._rows.survey[:1]))
         if not np.isfinite(first):
-            raise self._refusal(1, self._rows.survey[0], np.False_, first)
+            raise self._refusal(1, self._rows.survey[0], np.zeros(0, bool), first)
         name = ",".join(self.time_columns)
         if not self._clock.numeric:
             if unit:
@@ -226,7 +235,7 @@ class Feed:
             _RECENT[0] <= first * self._unit < _RECENT[1] if self._clock.numeric else abs(first) > _SECONDS["d"]
         )
 
-    def _refusal(self, row: int, cells: Texts, unreadable: Any, time: float) -> InputError:
+    def _refusal(self, row: int, cells: Texts, unreadable: Flags, time: float) -> InputError:
         if unreadable.any():
             at = self._chosen[unreadable.argmax()]
             return self._table.error(row, at, f"{cells[at][:60]!r} {not_a_number(self._numbers.decimal)}")

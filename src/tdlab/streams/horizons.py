@@ -5,18 +5,26 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from math import exp, isfinite
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tdlab import checks
-from tdlab.arrays import Flags, Floats
-from tdlab.compiling import kernel
+from tdlab.arrays import Floats
+from tdlab.compiling import inlined
 from tdlab.durations import SECONDS, UNITS
 from tdlab.errors import InputError
 from tdlab.streams.averages import LONGEST
+from tdlab.streams.clocks import Times
 
-DISCOUNT, HOLD, FRESH, SLOWEST, SLOWEST_FRESH = range(5)
+HorizonLike: TypeAlias = float | str | timedelta | np.timedelta64
+HorizonsLike: TypeAlias = HorizonLike | Iterable[HorizonLike]
+TimeLike: TypeAlias = float | datetime | timedelta | np.datetime64 | np.timedelta64
+TimesLike: TypeAlias = ArrayLike | Sequence[TimeLike]
+
+DECAYS = 5
+DISCOUNT, HOLD, FRESH, SLOWEST, SLOWEST_FRESH = range(DECAYS)
 """γ; its factors for the time that the old reading holds and for the rest; the first and last, of the longest mean."""
 
 
@@ -29,7 +37,7 @@ class Horizon:
     timed: bool
 
 
-def parse_horizons(horizons: Any) -> tuple[Horizon, ...]:
+def parse_horizons(horizons: HorizonsLike) -> tuple[Horizon, ...]:
     """Read one horizon, a list of them, or a comma-separated text."""
     if isinstance(horizons, str):
         horizons = horizons.split(",")
@@ -39,7 +47,7 @@ def parse_horizons(horizons: Any) -> tuple[Horizon, ...]:
     return parsed
 
 
-def as_seconds(times: Any, local: bool = False) -> Floats:
+def as_seconds(times: TimesLike | TimeLike, local: bool = False) -> Floats:
     """Numbers as they are, and dates as seconds since 1970: in UTC, or as their `local` clock reads."""
     array = np.asarray(times)
     if array.dtype.kind == "O":
@@ -51,45 +59,47 @@ def as_seconds(times: Any, local: bool = False) -> Floats:
     return checks.bounded_array("time", array)
 
 
-def checked_times(times: Any, rows: int, horizons: Sequence[Horizon]) -> Floats | None:
+def checked_times(times: TimesLike | None, rows: int, horizons: Sequence[Horizon]) -> Times | None:
     if times is None:
-        if timed := [horizon.name for horizon in horizons if horizon.timed]:
-            raise InputError(f"The horizon {timed[0]} needs each row's time. Give the times, or horizons in rows.")
+        for horizon in horizons:
+            if horizon.timed:
+                raise InputError(
+                    f"The horizon {horizon.name} needs each row's time. Give the times, or horizons in rows."
+                )
         return None
-    if (seconds := np.array(as_seconds(times))).shape != (rows,):
+    array = np.asarray(times)
+    if (seconds := np.array(as_seconds(array))).shape != (rows,):
         raise InputError(f"There are {rows} rows, but time has shape {seconds.shape}. Give one time for each row.")
-    return seconds
+    return Times(seconds, np.array(as_seconds(array, local=True)) if array.dtype.kind == "O" else seconds)
 
 
-def lengths_of(horizons: Sequence[Horizon]) -> tuple[Floats, Flags]:
-    """As `paces` takes them: each one's length, and whether that is in seconds."""
-    return np.array([each.length for each in horizons]), np.array([each.timed for each in horizons])
+def lengths_of(horizons: Sequence[Horizon]) -> Floats:
+    """As `fill_pace` takes them: a row for each, with its seconds if it is timed, or else with 0 and its γ."""
+    return np.array([(each.length, 0.0) if each.timed else (0.0, 1 - 1 / each.length) for each in horizons])
 
 
-@kernel
-def paces(elapsed: Floats, fresh: Floats, lengths: Floats, timed: Flags) -> Floats:
-    """[row, horizon, 5]: the decays on the way into each row, from the spans that `clocks.Spans` describes."""
-    result = np.empty((len(elapsed), len(lengths), 5))
-    for k, length in enumerate(lengths):
-        gamma = 0.0 if timed[k] else 1 - 1 / length
-        slowest = gamma ** (1 / LONGEST)
-        decays = gamma, 1.0, gamma, slowest, slowest
-        for t in range(len(elapsed)):
-            if timed[k] and not (t and elapsed[t] == elapsed[t - 1] and fresh[t] == fresh[t - 1]):
-                whole, new = -elapsed[t] / length, -fresh[t] / length
-                decays = exp(whole), exp(whole - new), exp(new), exp(whole / LONGEST), exp(new / LONGEST)
-            for i in range(5):
-                result[t, k, i] = decays[i]
-    return result
+@inlined
+def fill_pace(pace: Floats, elapsed: float, fresh: float, lengths: Floats) -> None:
+    """[horizon, DECAYS]: the decays on the way into a row, from the spans that `clocks.advance_clock` gives."""
+    for k in range(len(lengths)):
+        seconds, gamma = lengths[k, 0], lengths[k, 1]
+        if seconds:
+            whole, new = -elapsed / seconds, -fresh / seconds
+            decays = exp(whole), exp(whole - new), exp(new), exp(whole / LONGEST), exp(new / LONGEST)
+        else:
+            slowest = gamma ** (1 / LONGEST)
+            decays = gamma, 1.0, gamma, slowest, slowest
+        for i in range(DECAYS):
+            pace[k, i] = decays[i]
 
 
-def _moment(time: Any, local: bool) -> Any:
+def _moment(time: object, local: bool) -> object:
     if isinstance(time, datetime):
         return (time if time.tzinfo and not local else time.replace(tzinfo=UTC)).timestamp()
     return time.total_seconds() if isinstance(time, timedelta) else time
 
 
-def _parse(horizon: Any) -> Horizon:
+def _parse(horizon: HorizonLike) -> Horizon:
     if isinstance(horizon, timedelta | np.timedelta64):
         seconds = float(as_seconds(horizon))
         unit = max((unit for unit in UNITS if seconds % unit == 0), default=1.0)

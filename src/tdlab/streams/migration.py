@@ -7,7 +7,7 @@ import numpy as np
 
 from tdlab.archive import shaped
 from tdlab.streams.records import record
-from tdlab.streams.state import State, leaves
+from tdlab.streams.state import StreamState, leaves
 
 _FEATURES = 31
 _SCREEN = record("rows", "readings", "silence", "reading", "level", "changes", "scale", "outliers", unused=6)
@@ -23,7 +23,7 @@ COLUMN = record(
 )
 
 
-def migrate(description: Mapping[str, Any], arrays: Mapping[str, Any], state: State) -> None:
+def migrate(description: Mapping[str, Any], arrays: Mapping[str, Any], state: StreamState) -> None:
     """Fill a new state. The tuned average starts as the one of the horizon's own length, with that one's score."""
     signals, columns = (
         shaped(arrays, "signals", len(state.signals[0]) * _SIGNAL.itemsize // 8).view(_SIGNAL),

@@ -18,7 +18,8 @@ from tdlab.streams.averages import (
     tuned_lead,
 )
 from tdlab.streams.bands import half_width
-from tdlab.streams.cycles import HISTORY
+from tdlab.streams.clocks import advance_clock
+from tdlab.streams.cycles import HISTORY, SEARCH_INTERVAL, rows_to_search
 from tdlab.streams.features import CALENDAR_TERMS, OWN, PER_INPUT, advance_features, advance_input, fill_calendar
 from tdlab.streams.guard import (
     SHARE_ROWS,
@@ -31,12 +32,12 @@ from tdlab.streams.guard import (
     within_range,
     within_walls,
 )
-from tdlab.streams.horizons import DISCOUNT, FRESH, HOLD, SLOWEST, SLOWEST_FRESH
+from tdlab.streams.horizons import DECAYS, DISCOUNT, FRESH, HOLD, SLOWEST, SLOWEST_FRESH, fill_pace
 from tdlab.streams.records import Record
 from tdlab.streams.regression import active_features, add_outer, dot, factorise, fade, solve, take_row
 from tdlab.streams.scoring import tally_jump, tally_prediction
 from tdlab.streams.screening import REACH, clipped, flushed, is_out, is_reading, recent_mean, screen_reading
-from tdlab.streams.state import State
+from tdlab.streams.state import StreamState
 
 # These were chosen on the data of benchmarks/streams.py, and the simulated signals of the tests.
 _SOLVE_INTERVAL, _YOUNG_INTERVAL, _YOUNG, _RANGE_INTERVAL = 32, 8, 256, 128
@@ -46,83 +47,141 @@ _SHARE_HORIZONS = 32.0
 _FIRST_ERRORS, _MOST_SURPRISE, _GRADUAL = 8, 1000.0, 1.03
 
 
-class Rows(NamedTuple):
-    """What goes in, with a row of each for every row. `pace` is from `horizons.paces`, and a `clock` may be NaN."""
+class StreamSettings(NamedTuple):
+    """`lengths` are from `horizons.lengths_of`, and `inputs` are places in a row. An option that is off is 0."""
 
-    readings: Floats
-    inputs: Floats
-    pace: Floats
-    ticks: Floats
-    ages: Floats
-    clocks: Floats
-
-
-class Outputs(NamedTuple):
-    """What comes out: by row, signal and horizon, or for `alarms` by row and signal. Any not asked for has no rows."""
-
-    predictions: Floats
-    surprises: Floats
-    low: Floats
-    high: Floats
-    alarms: Floats
-
-
-class Settings(NamedTuple):
     persistence: Floats
+    lengths: Floats
+    inputs: Integers
+    is_timed: bool
     coverage: float
     quantile: float
     rate: float
 
 
-class _Scratch(NamedTuple):
+PREDICTION, SURPRISE, LOW, HIGH = range(4)
+"""The kinds of forecast. The last two are there only with bands."""
+
+
+class _Run(NamedTuple):
+    """What the signals share, for each of one device's next rows: its place, its decays, and some features."""
+
+    rows: Integers
+    pace: Floats
+    ticks: Floats
     shared: Floats
-    lower: Floats
-    decays: Floats
-    active: Integers
 
 
 @kernel
-def predict_rows(state: State, rows: Rows, out: Outputs, settings: Settings, order: Integers, runs: Integers) -> None:
-    """Learn from rows and predict. Each of `runs` is a device, and where its rows start and stop in `order`."""
-    width, horizons = state.features.shape[2], state.columns.shape[2]
-    shared = np.zeros((np.max(runs[:, 2] - runs[:, 1]), CALENDAR_TERMS + width - OWN))
-    lower, decays = np.zeros((width + 1, width)), np.full((horizons, 2, LENGTHS), np.nan)
-    scratch = _Scratch(shared, lower, decays, np.zeros(width, np.int64))
-    for device, start, stop in runs:
-        _predict_run(state, rows, out, settings, device, order[start:stop], scratch)
+def predict_rows(
+    state: StreamState,
+    settings: StreamSettings,
+    values: Floats,
+    seconds: Floats,
+    local: Floats,
+    codes: Integers,
+    order: Integers,
+    start: int,
+    forecasts: Floats,
+    alarms: Floats,
+) -> tuple[int, int, int]:
+    """Learn from the rows in `order[start:]`, which groups them by device, until one is due a search for cycles.
+
+    It fills `forecasts`, by kind, row, signal and horizon, and `alarms`, by row and signal. Times may be empty.
+    Returns where it stopped, the device that is due or else -1, and how many rows were late.
+    """
+    (signals, width), horizons = state.features.shape[1:], len(settings.lengths)
+    room, late = min(len(order) - start, SEARCH_INTERVAL), 0
+    shared = np.empty((room, CALENDAR_TERMS + width - OWN))
+    run = _Run(np.empty(room, np.int64), np.empty((room, horizons, DECAYS)), np.empty(room), shared)
+    upper, active = np.empty((width + 2, width)), np.empty(width, np.int64)
+    decays, pace, spans = np.full((horizons, 2, LENGTHS), np.nan), np.empty((horizons, DECAYS)), (-1.0, -1.0)
+    while start < len(order):
+        d, count = codes[order[start]], 0
+        device = state.devices[d]
+        due = rows_to_search(int(device.rows))
+        while start < len(order) and codes[order[start]] == d and count < due:
+            t, start = order[start], start + 1
+            elapsed, fresh = advance_clock(device, seconds[t]) if len(seconds) else (0.0, 0.0)
+            if elapsed < 0:
+                late += 1
+                for s in range(signals):
+                    _leave_blank(forecasts, alarms, t, s)
+                continue
+            if spans[0] < 0 or (settings.is_timed and (elapsed, fresh) != spans):
+                fill_pace(pace, elapsed, fresh, settings.lengths)
+                spans = elapsed, fresh
+            for k in range(horizons):
+                for i in range(DECAYS):
+                    run.pace[count, k, i] = pace[k, i]
+            run.rows[count], run.ticks[count] = t, elapsed if settings.is_timed else 1.0
+            state.ticks[d, (int(device.rows) + count) % HISTORY] = run.ticks[count]
+            fill_calendar(shared[count], local[t] if len(local) else np.nan, device.last_time - device.first_time)
+            for i, place in enumerate(settings.inputs):
+                advance_input(state.inputs[d, i], values[t, place])
+                for j in range(PER_INPUT):
+                    shared[count, CALENDAR_TERMS + i * PER_INPUT + j] = state.inputs[d, i].features[j]
+            count += 1
+        _predict_run(state, settings, values, run, count, d, forecasts, alarms, decays, upper, active)
+        if count == due:
+            return start, d, late
+    return start, -1, late
 
 
 @inlined
 def _predict_run(
-    state: State, rows: Rows, out: Outputs, settings: Settings, d: int, own: Integers, scratch: _Scratch
+    state: StreamState,
+    settings: StreamSettings,
+    values: Floats,
+    run: _Run,
+    count: int,
+    d: int,
+    forecasts: Floats,
+    alarms: Floats,
+    decays: Floats,
+    upper: Floats,
+    active: Integers,
 ) -> None:
-    shared, lower, decays, active = scratch
-    device, before = state.devices[d], int(state.devices[d].rows)
-    for at, t in enumerate(own):
-        state.ticks[d, (before + at) % HISTORY] = rows.ticks[t]
-        fill_calendar(shared[at], rows.clocks[t], rows.ages[t])
-        for i in range(state.inputs.shape[1]):
-            advance_input(state.inputs[d, i], rows.inputs[t, i])
-            for j in range(PER_INPUT):
-                shared[at, CALENDAR_TERMS + i * PER_INPUT + j] = state.inputs[d, i].features[j]
+    """Signal by signal, so that each one's state stays in the cache."""
+    device = state.devices[d]
     for s in range(state.signals.shape[1]):
-        for at, t in enumerate(own):
-            difference = 0.0
-            if state.signals[d, s].screen.readings or is_reading(rows.readings[t, s]):
-                difference = _take_reading(state, rows, out, settings, d, s, t, shared[at], decays)
-                _tend(state, settings, d, s, lower, active)
-            state.differences[d, s, (before + at) % HISTORY] = difference
-    device.rows += len(own)
+        for at in range(count):
+            difference, t = 0.0, run.rows[at]
+            if state.signals[d, s].screen.readings or is_reading(values[t, s]):
+                difference = _take_reading(state, settings, values[t, s], run, at, d, s, forecasts, alarms, decays)
+                _tend(state, settings, d, s, upper, active)
+            else:
+                _leave_blank(forecasts, alarms, t, s)
+            state.differences[d, s, (int(device.rows) + at) % HISTORY] = difference
+    device.rows += count
+
+
+@inlined
+def _leave_blank(forecasts: Floats, alarms: Floats, t: int, s: int) -> None:
+    for kind in range(len(forecasts)):
+        for k in range(forecasts.shape[3]):
+            forecasts[kind, t, s, k] = np.nan
+    if len(alarms):
+        alarms[t, s] = np.nan
 
 
 @inlined
 def _take_reading(
-    state: State, rows: Rows, out: Outputs, settings: Settings, d: int, s: int, t: int, shared: Floats, decays: Floats
+    state: StreamState,
+    settings: StreamSettings,
+    value: float,
+    run: _Run,
+    at: int,
+    d: int,
+    s: int,
+    forecasts: Floats,
+    alarms: Floats,
+    decays: Floats,
 ) -> float:
-    signal, x = state.signals[d, s], state.features[d, s]
+    signal, x, t = state.signals[d, s], state.features[d, s], run.rows[at]
     screen, seen = signal.screen, signal.seen
-    previous = screen.reading if screen.readings else rows.readings[t, s]
-    scale, difference = screen.scale, screen_reading(screen, rows.readings[t, s])
+    previous = screen.reading if screen.readings else value
+    scale, difference = screen.scale, screen_reading(screen, value)
     # Open returns count in the scale at their start. Where it leaps, what they are yet to see must count for less.
     damping = min(1.0, _GRADUAL * scale / screen.scale) if scale else 1.0
     jump, first = screen.reading - previous, screen.rows == 1
@@ -130,13 +189,13 @@ def _take_reading(
         widen(seen.low, -screen.reading, -screen.level, first),
         widen(seen.high, screen.reading, screen.level, first),
     )
-    advance_features(x, signal.frequencies, screen, difference, rows.ticks[t], shared)
+    advance_features(x, signal.frequencies, screen, difference, run.ticks[at], run.shared[at])
     # Each row counts in its own usual differences, so that a wild spell doesn't outweigh the rest for ever.
     unit = 1 / screen.scale if screen.scale and not is_out(screen) else 0.0
     add_outer(state.gram[d, s], x, unit * unit)
     score = 0.0
     for k in range(state.columns.shape[2]):
-        column, pace, whole, fresh = state.columns[d, s, k], rows.pace[t, k], decays[k, 0], decays[k, 1]
+        column, pace, whole, fresh = state.columns[d, s, k], run.pace[at, k], decays[k, 0], decays[k, 1]
         gamma, reward, lead = pace[DISCOUNT], pace[HOLD] * jump, column.lead
         if whole[-1] != pace[SLOWEST] or fresh[-1] != pace[SLOWEST_FRESH]:
             fill_decays(whole, pace[SLOWEST])
@@ -150,16 +209,16 @@ def _take_reading(
             advance_averages(column.averages, jump, reward, gamma, whole, fresh)
         else:
             restart(column.averages, 0.0, 0.0, True)
-        prediction = out.predictions[t, s, k] = _guarded(column, signal, reward, gamma, damping, unit)
+        prediction = forecasts[PREDICTION, t, s, k] = _guarded(column, signal, reward, gamma, damping, unit)
         error = reward + gamma * column.lead - lead
-        out.surprises[t, s, k] = _surprise(column, screen, error)
-        if len(out.low):
+        forecasts[SURPRISE, t, s, k] = _surprise(column, screen, error)
+        if settings.coverage:
             size, ahead = column.error_size, _rows_ahead(column)
             counted = clipped(error, REACH * REACH * math.sqrt(size)) if size else error
             width = half_width(state.bands[d, s, k], counted, gamma, ahead, settings.coverage, settings.quantile)
-            out.low[t, s, k] = min(prediction, within_walls(prediction - width, seen, screen.reading))
-            out.high[t, s, k] = max(prediction, within_walls(prediction + width, seen, screen.reading))
-        if len(out.alarms) and not screen.silence:
+            forecasts[LOW, t, s, k] = min(prediction, within_walls(prediction - width, seen, screen.reading))
+            forecasts[HIGH, t, s, k] = max(prediction, within_walls(prediction + width, seen, screen.reading))
+        if settings.rate and not screen.silence:
             watch, alarm = state.watches[d, s, k], state.alarms[d, s]
             watch.residual = flushed(gamma * watch.residual + error, screen.scale)
             sustained = deviation(watch.sustained, watch.residual, alarm, False)
@@ -169,25 +228,28 @@ def _take_reading(
             column.tally.gap = 0.0
         if not screen.silence and screen.readings > 1:
             tally_prediction(column.tally, column.lead, column.average)
-    if len(out.alarms) and not screen.silence:
+    if settings.rate and screen.silence:
+        alarms[t, s] = np.nan
+    elif settings.rate:
         alarm = state.alarms[d, s]
-        out.alarms[t, s] = is_alarming(
-            alarm, max(score, deviation(alarm.level, screen.reading, alarm, True)), settings.rate
-        )
+        score = max(score, deviation(alarm.level, screen.reading, alarm, True))
+        alarms[t, s] = is_alarming(alarm, score, settings.rate)
     return difference
 
 
 @inlined
-def _regress(state: State, d: int, s: int, k: int, reward: float, gamma: float, damping: float, unit: float) -> None:
+def _regress(
+    state: StreamState, d: int, s: int, k: int, reward: float, gamma: float, damping: float, unit: float
+) -> None:
     column, screen, x = state.columns[d, s, k], state.signals[d, s].screen, state.features[d, s]
     if is_out(screen):  # What happens in an outage is unknown, so the open returns end on the last prediction.
         take_row(state.traces[d, s, k], state.moments[d, s, k], x, column.change, 0.0, 0.0)
         column.own = column.change = flushed(gamma * column.change, screen.scale)
         return
     take_row(state.traces[d, s, k], state.moments[d, s, k], x, reward, gamma * damping, unit * unit)
-    change = own = dot(state.own_weights[d, s, k], x, OWN)
+    change = own = dot(state.own_weights[d, s, k], x, 0, OWN)
     if len(x) > OWN:
-        departure, error = dot(state.weights[d, s, k], x, len(x)) - own, reward + gamma * own - column.own
+        departure, error = dot(state.weights[d, s, k], x, 0, len(x)) - own, reward + gamma * own - column.own
         change += trusted(column.inputs, departure, error, gamma * damping, unit * unit, _doubt(column))
     column.residual = flushed(gamma * column.residual + (reward + gamma * change - column.change) * unit, 1.0)
     column.noise = recent_mean(column.noise, column.residual**2, screen.rows, _NOISE_HORIZONS * _rows_ahead(column))
@@ -225,22 +287,26 @@ def _surprise(column: Record, screen: Record, error: float) -> float:
 
 
 @inlined
-def _tend(state: State, settings: Settings, d: int, s: int, lower: Floats, active: Integers) -> None:
+def _tend(state: StreamState, settings: StreamSettings, d: int, s: int, upper: Floats, active: Integers) -> None:
     """At intervals, solve for the weights, and let the past fade over many horizons."""
     signal, columns = state.signals[d, s], state.columns[d, s]
     screen, seen, longest = signal.screen, signal.seen, 1.0
     interval = _YOUNG_INTERVAL if screen.rows <= _YOUNG else _SOLVE_INTERVAL
-    if int(screen.rows) % interval or not screen.scale or is_out(screen):
+    if int(screen.rows) % interval:
         return
     for column in columns:
         longest = max(longest, _rows_ahead(column))
+        fade(column.averages.gaps, 1.0, 1e-70)
+    if not screen.scale or is_out(screen):
+        return
     kept = _kept(screen, interval, max(_MEMORY_ROWS, _MEMORY_HORIZONS * longest))
     used = active[: active_features(state.gram[d, s], active)]
     for k, column in enumerate(columns):
         trace, moments, ahead = state.traces[d, s, k], state.moments[d, s, k], _rows_ahead(column)
-        factorise(state.gram[d, s], used, settings.persistence, column.noise, ahead, lower)
-        solve(lower, used, trace, moments, column.change, state.own_weights[d, s, k])
-        solve(lower, used, trace, moments, column.change, state.weights[d, s, k])
+        factorise(state.gram[d, s], used, settings.persistence, column.noise, ahead, upper)
+        solve(upper, used, trace, moments, column.change, state.own_weights[d, s, k])
+        if len(settings.inputs):
+            solve(upper, used, trace, moments, column.change, state.weights[d, s, k])
         fade(moments, kept, 1e-70)
         fade(trace, kept, 1e-70)
         if screen.rows > _MEMORY_ROWS:

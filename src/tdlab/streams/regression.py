@@ -7,42 +7,48 @@ and is factorised afresh each time, so no rounding error builds up as it would i
 
 import math
 
+import numpy as np
+
 from tdlab.arrays import Floats, Integers
 from tdlab.compiling import inlined
+from tdlab.engines.simd import lane, load, store, total, zeros
 from tdlab.streams.features import DRIFT, OWN
 from tdlab.streams.screening import flushed
 
+# The prior was chosen on the data of benchmarks/streams.py. The least ridge is well above rounding error.
 _PRIOR_VARIANCE, _LEAST_RIDGE = 0.2, 1e-9
+_LANES = 8
+"""A signal's own features and an input's each come in whole packs of this many."""
+_BEYOND = np.repeat([0.0, 1.0], _LANES)
 
 
 @inlined
 def add_outer(gram: Floats, x: Floats, weight: float) -> None:
-    """To its lower triangle. A signal's own features are taken whole, since a loop of fixed length is the quicker."""
-    for i in range(len(x)):
-        factor = weight * x[i]
-        if factor != 0:
-            row = gram[i]
-            for j in range(OWN):
-                row[j] += factor * x[j]
-            for j in range(OWN, i + 1):
-                row[j] += factor * x[j]
+    """To its upper triangle, in whole packs."""
+    like = zeros(x, _LANES)
+    for j in range(0, len(x), _LANES):
+        part = weight * load(x, (j,), like)
+        for top in range(0, j + _LANES, _LANES):
+            for i in range(_LANES):
+                store(gram, (top + i, j), load(gram, (top + i, j), like) + x[top + i] * part)
 
 
 @inlined
 def take_row(trace: Floats, moments: Floats, x: Floats, reward: float, discount: float, weight: float) -> None:
     """Add a reward to the open returns, and open one more."""
-    for i in range(OWN):
-        moments[i], trace[i] = moments[i] + trace[i] * reward, discount * trace[i] + weight * x[i]
-    for i in range(OWN, len(x)):
-        moments[i], trace[i] = moments[i] + trace[i] * reward, discount * trace[i] + weight * x[i]
+    like = zeros(x, _LANES)
+    for i in range(0, len(x), _LANES):
+        before = load(trace, (i,), like)
+        store(moments, (i,), load(moments, (i,), like) + reward * before)
+        store(trace, (i,), discount * before + weight * load(x, (i,), like))
 
 
 @inlined
-def dot(weights: Floats, x: Floats, count: int) -> float:
-    total = 0.0
-    for i in range(count):
-        total += weights[i] * x[i]
-    return total
+def dot(weights: Floats, x: Floats, start: int, stop: int) -> float:
+    sums = zeros(x, _LANES)
+    for i in range(start, stop, _LANES):
+        sums = sums + load(weights, (i,), sums) * load(x, (i,), sums)
+    return float(total(sums))
 
 
 @inlined
@@ -56,41 +62,45 @@ def active_features(gram: Floats, active: Integers) -> int:
 
 
 @inlined
-def factorise(gram: Floats, active: Integers, persistence: Floats, noise: float, ahead: float, lower: Floats) -> None:
-    """Cholesky's factor for these features, with its diagonal inverted. `lower` has a row to spare, for `solve`.
+def factorise(gram: Floats, active: Integers, persistence: Floats, noise: float, ahead: float, upper: Floats) -> None:
+    """Cholesky's factor, with a row for each of these features. Its diagonal is kept apart, inverted, in the last row.
 
-    The ridge is the Bayesian one for errors of variance `noise`. Returns overlap, so a feature that persists
-    sees the same error many times over, and is shrunk the more. An input's features count in their own usual size.
+    The row before that is room for `solve`. The ridge is the Bayesian one for errors of variance `noise`. Returns
+    overlap, so a feature that persists sees the same error many times over, and is shrunk the more.
+    An input's features count in their own usual size.
     """
-    for i in range(len(active)):
-        own = active[i]
+    like = zeros(gram, _LANES)
+    for i, own in enumerate(active):
         overlap = ahead * persistence[own] / (ahead + persistence[own])
         size = 1.0 if own < OWN else gram[own, own] / gram[DRIFT, DRIFT]
         ridge = size * (2 * noise * overlap / _PRIOR_VARIANCE + _LEAST_RIDGE) + _LEAST_RIDGE * gram[own, own]
-        pivot = gram[own, own] + ridge
-        for j in range(i):
-            entry = gram[own, active[j]]
-            for k in range(j):
-                entry -= lower[i, k] * lower[j, k]
-            lower[i, j] = entry = entry * lower[j, j]
-            pivot -= entry * entry
-        lower[i, i] = 1 / math.sqrt(max(pivot, ridge))
+        inverse, first = 0.0, own - own % _LANES
+        for j in range(first, len(gram), _LANES):
+            entries = load(gram, (own, j), like)
+            for k in range(i):
+                entries = entries - upper[k, own] * load(upper, (k, j), like)
+            if j == first:
+                inverse = upper[-1, i] = 1 / math.sqrt(max(lane(entries, own - first) + ridge, ridge))
+                entries = entries * load(_BEYOND, (_LANES - 1 - own + first,), like)
+            store(upper, (i, j), inverse * entries)
 
 
 @inlined
-def solve(lower: Floats, active: Integers, trace: Floats, moments: Floats, bootstrap: float, weights: Floats) -> None:
+def solve(upper: Floats, active: Integers, trace: Floats, moments: Floats, bootstrap: float, weights: Floats) -> None:
     """For those features that `weights` has room for. A factor's leading part is the factor of the leading part."""
-    count, w = 0, lower[-1]
+    count, w, inverses, like = 0, upper[-2], upper[-1], zeros(weights, _LANES)
+    for j in range(0, len(weights), _LANES):
+        store(w, (j,), load(moments, (j,), like) + bootstrap * load(trace, (j,), like))
+        store(weights, (j,), like)
     while count < len(active) and active[count] < len(weights):
-        total = moments[active[count]] + trace[active[count]] * bootstrap
-        for j in range(count):
-            total -= lower[count, j] * w[j]
-        w[count] = total * lower[count, count]
+        own = active[count]
+        entry = w[own] * inverses[count]
+        for j in range(own - own % _LANES, len(weights), _LANES):
+            store(w, (j,), load(w, (j,), like) - entry * load(upper, (count, j), like))
         count += 1
     for i in range(count - 1, -1, -1):
-        weight = weights[active[i]] = w[i] * lower[i, i]
-        for j in range(i):
-            w[j] -= lower[i, j] * weight
+        own = active[i]
+        weights[own] = (w[own] * inverses[i] - dot(upper[i], weights, own - own % _LANES, len(weights))) * inverses[i]
 
 
 @inlined

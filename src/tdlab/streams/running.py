@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from tdlab.arrays import Floats
 from tdlab.errors import InputError
 from tdlab.streams import output
 from tdlab.streams.clocks import Times, most_late
-from tdlab.streams.feeds import Batch, Feed
+from tdlab.streams.feeds import Feed, FeedBatch
+from tdlab.streams.predicting import PREDICTION, SURPRISE
 from tdlab.streams.stream import Stream
 from tdlab.tables.table import listing
 
@@ -69,12 +70,15 @@ class Run:
         self._batches = iter(self.feed)
         self._saved_rows, self._saved_at = 0, -math.inf
 
-    def resume(self, saved: Any) -> None:
+    def resume(self, saved: object) -> None:
         """Carry on from the checkpoint's stream. A file's first rows are checked against it and passed over."""
+        foreign = InputError(f"{self.checkpoint} is not a checkpoint of tdlab stream. Give another name.")
+        if not isinstance(saved, Stream):
+            raise foreign
         try:
             position = Position(**{name: each for name, each in saved.extra.items() if name != "latest"})
-        except (AttributeError, TypeError):
-            raise InputError(f"{self.checkpoint} is not a checkpoint of tdlab stream. Give another name.") from None
+        except TypeError:
+            raise foreign from None
         if _settings(position, saved) != _settings(self._position, self.stream):
             raise InputError(
                 f"{self.checkpoint} was made with other signals, horizons or options: "
@@ -87,7 +91,7 @@ class Run:
             )
         self.stream, self._position, self._saved_rows = saved, position, saved.rows
 
-    def finish(self, out: Path | BinaryIO | None, watch: Callable[[Batch, Floats], None]) -> None:
+    def finish(self, out: Path | BinaryIO | None, watch: Callable[[FeedBatch, Floats], None]) -> None:
         """Go on until the input ends or SIGINT or SIGTERM comes. `watch` sees each batch and its predictions."""
         with self._catching_signals(), self._writer(out) as writer:
             if writer and not writer.size:
@@ -101,7 +105,7 @@ class Run:
                 raise SystemExit(128 + self.stopped_by)
             self._save(file)
 
-    def _until_stopped(self, file: output.Writer | None) -> Iterator[Batch]:
+    def _until_stopped(self, file: output.Writer | None) -> Iterator[FeedBatch]:
         size = max(1, _PREDICTIONS_PER_STEP // len(self.stream.columns))
         while not self.stopped_by:
             try:
@@ -116,14 +120,15 @@ class Run:
             if time.monotonic() - self._saved_at >= self.interval:
                 self._save(file)
 
-    def _predict(self, batch: Batch, writer: output.Writer | None) -> Floats:
+    def _predict(self, batch: FeedBatch, writer: output.Writer | None) -> Floats:
         time = Times(batch.times, batch.clocks) if self.feed.time_columns else None
-        out = self.stream.take(batch.readings, time, batch.devices, most_late=self._most_late())
-        parts = [out.predictions, *[out.surprises] * self.surprise, *out[2:]]
+        forecasts, alarms = self.stream.take(batch.readings, time, batch.devices, most_late=self._most_late())
+        parts = [part for kind, part in enumerate(forecasts) if kind != SURPRISE or self.surprise] + [alarms]
         if writer:
             writer.write(batch.stamps, np.hstack([part.reshape(len(batch), -1) for part in parts if len(part)]))
         self._position.input_checksum = _checksum(batch, self._position.input_checksum)
-        return out.predictions
+        predictions: Floats = forecasts[PREDICTION]
+        return predictions
 
     def _most_late(self) -> float:
         """A pipe can't be sorted, so it is never refused."""
@@ -181,11 +186,11 @@ class Run:
                 signal.signal(number, handler)
 
 
-def _settings(position: Position, stream: Stream) -> tuple[Any, ...]:
+def _settings(position: Position, stream: Stream) -> tuple[object, ...]:
     return position.header, position.timed, stream.inputs, stream.bands, stream.alarm
 
 
-def _checksum(batch: Batch, so_far: int) -> int:
+def _checksum(batch: FeedBatch, so_far: int) -> int:
     columns = [batch.times, batch.readings]
     if batch.devices is not None:
         hashes = {label: zlib.crc32(label.encode()) for label in set(batch.devices)}

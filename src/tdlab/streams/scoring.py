@@ -2,16 +2,26 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tdlab import checks
 from tdlab.arrays import Floats
 from tdlab.compiling import inlined, kernel
 from tdlab.streams.clocks import DEVICE, advance_clocks
-from tdlab.streams.horizons import DISCOUNT, HOLD, checked_times, lengths_of, paces, parse_horizons
-from tdlab.streams.records import Record, record
+from tdlab.streams.horizons import (
+    DECAYS,
+    DISCOUNT,
+    HOLD,
+    HorizonsLike,
+    TimesLike,
+    checked_times,
+    fill_pace,
+    lengths_of,
+    parse_horizons,
+)
+from tdlab.streams.records import Record, Records, record
 from tdlab.streams.screening import flushed, is_reading
 
 _UNSEEN = 0.01
@@ -48,7 +58,7 @@ class Score:
         return self.prediction / better if better and self.prediction is not None else None
 
 
-def score_of(tallies: Record, signal: str, horizon: str) -> Score:
+def score_of(tallies: Records, signal: str, horizon: str) -> Score:
     """From the tallies of some devices."""
     count = int(tallies["count"].sum())
     errors = (math.sqrt(max(total, 0.0) / count) if count else None for total in tallies["totals"].sum(axis=0))
@@ -94,7 +104,7 @@ def _carry(cohort: Record, jump: float, discount: float) -> None:
     cohort.reach *= discount * discount
 
 
-def realised_returns(values: Any, times: Any, horizons: Any) -> Floats:
+def realised_returns(values: ArrayLike, times: TimesLike | None, horizons: HorizonsLike) -> Floats:
     """What each prediction aimed at, of shape (rows, signals, horizons), from `values` of shape (rows, signals).
 
     A missing reading counts as the one before. The return is NaN in a late row, before a signal's first reading, and at
@@ -102,19 +112,20 @@ def realised_returns(values: Any, times: Any, horizons: Any) -> Floats:
     """
     readings, parsed = checks.float_array("values", values), parse_horizons(horizons)
     readings = np.array(readings[:, None] if readings.ndim == 1 else readings, np.float64, order="C")
-    seconds = checked_times(times, len(readings), parsed) if any(each.timed for each in parsed) else None
+    clock = checked_times(times, len(readings), parsed) if any(each.timed for each in parsed) else None
     codes = np.zeros(len(readings), int)
-    spans = advance_clocks(np.zeros(1, DEVICE), codes, 0.0 * codes if seconds is None else seconds)
-    returns = np.full((*readings.shape, len(parsed)), np.nan)
-    returns[~spans.late] = _returns(
-        readings[~spans.late], paces(spans.elapsed, spans.fresh, *lengths_of(parsed))[~spans.late]
-    )
+    elapsed, fresh = advance_clocks(np.zeros(1, DEVICE), codes, clock.seconds if clock else 0.0 * codes)
+    returns, on_time = np.full((*readings.shape, len(parsed)), np.nan), elapsed >= 0
+    returns[on_time] = _returns(readings[on_time], elapsed[on_time], fresh[on_time], lengths_of(parsed))
     return returns
 
 
 @kernel
-def _returns(held: Floats, pace: Floats) -> Floats:
+def _returns(held: Floats, elapsed: Floats, fresh: Floats, lengths: Floats) -> Floats:
     rows, signals = held.shape
+    pace = np.empty((rows, len(lengths), DECAYS))
+    for t in range(rows):
+        fill_pace(pace[t], elapsed[t], fresh[t], lengths)
     returns = np.full((rows, signals, pace.shape[1]), np.nan)
     for s in range(signals):
         for t in range(rows):

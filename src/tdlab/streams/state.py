@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from tdlab.arrays import Floats
 from tdlab.streams.alarms import ALARM, DEVIATION
@@ -13,7 +14,7 @@ from tdlab.streams.clocks import DEVICE
 from tdlab.streams.cycles import HISTORY
 from tdlab.streams.features import CYCLES, INPUT, OWN, PER_INPUT
 from tdlab.streams.guard import RANGE, SHARE
-from tdlab.streams.records import Record, record
+from tdlab.streams.records import Records, record
 from tdlab.streams.scoring import TALLY
 from tdlab.streams.screening import SCREEN
 
@@ -39,29 +40,29 @@ COLUMN = record(
 WATCH = record("residual", error=DEVIATION, sustained=DEVIATION)
 
 
-class State(NamedTuple):
+class StreamState(NamedTuple):
     """Arrays by device, and then by input, or by signal and horizon. Those that aren't asked for are empty."""
 
-    devices: Record
+    devices: Records
     ticks: Floats
-    inputs: Record
-    signals: Record
+    inputs: Records
+    signals: Records
     differences: Floats
     features: Floats
     gram: Floats
-    alarms: Record
-    columns: Record
+    alarms: Records
+    columns: Records
     traces: Floats
     moments: Floats
     own_weights: Floats
     weights: Floats
-    bands: Record
-    watches: Record
+    bands: Records
+    watches: Records
 
     @classmethod
     def new(cls, devices: int, signals: int, horizons: int, inputs: int, bands: bool, alarms: bool) -> Self:
         width, columns = OWN + PER_INPUT * inputs, (signals, horizons)
-        layouts: dict[str, tuple[tuple[int, ...], Any]] = {
+        layouts: dict[str, tuple[tuple[int, ...], DTypeLike]] = {
             "devices": ((), DEVICE),
             "ticks": ((HISTORY,), float),
             "inputs": ((inputs,), INPUT),
@@ -80,11 +81,12 @@ class State(NamedTuple):
         }
         return cls(**{name: np.zeros((devices, *shape), kind) for name, (shape, kind) in layouts.items()})
 
-    def with_room(self, devices: int) -> "State":
+    def with_room(self, devices: int) -> "StreamState":
         """For so many. It doubles, and memory that is still untouched costs nothing."""
         if devices <= (count := len(self.devices)):
             return self
-        larger = State(*(np.zeros((max(devices, 2 * count), *each.shape[1:]), each.dtype) for each in self))
+        room = max(devices, 2 * count)
+        larger = StreamState._make(np.zeros((room, *each.shape[1:]), each.dtype) for each in self)
         for new, old in zip(larger, self, strict=True):
             new[:count] = old
         return larger
@@ -94,7 +96,7 @@ class State(NamedTuple):
         return {name: leaf for name, array in self._asdict().items() for name, leaf in leaves(name, array[:devices])}
 
 
-def leaves(name: str, array: Any) -> Iterator[tuple[str, Floats]]:
+def leaves(name: str, array: NDArray[Any]) -> Iterator[tuple[str, Floats]]:
     for field in array.dtype.names or ():
         yield from leaves(f"{name}/{field}", array[field])
     if not array.dtype.names and array.size:

@@ -3,31 +3,35 @@
 import itertools
 import math
 import numbers
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from statistics import NormalDist
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeAlias, cast, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tdlab import checks
 from tdlab.archive import shaped, write_archive
-from tdlab.arrays import Flags, Floats, Integers
+from tdlab.arrays import Floats, Integers
 from tdlab.errors import InputError
 from tdlab.files import PathLike
 from tdlab.streams import migration
-from tdlab.streams.clocks import Spans, Times, advance_clocks, most_late
-from tdlab.streams.cycles import HISTORY, plan_runs, retune
+from tdlab.streams.clocks import DEVICE, Times, advance_clocks, most_late
+from tdlab.streams.cycles import retune
 from tdlab.streams.features import FIRST_CYCLE, persistence
-from tdlab.streams.horizons import as_seconds, checked_times, lengths_of, paces, parse_horizons
-from tdlab.streams.predicting import Outputs, Rows, Settings, predict_rows
+from tdlab.streams.horizons import HorizonsLike, TimeLike, TimesLike, checked_times, lengths_of, parse_horizons
+from tdlab.streams.predicting import HIGH, LOW, PREDICTION, SURPRISE, StreamSettings, predict_rows
 from tdlab.streams.scoring import Score, score_of
-from tdlab.streams.state import State
-from tdlab.streams.tables import read_signals
+from tdlab.streams.state import StreamState
+from tdlab.streams.tables import Labels, read_signals
+
+RowLike: TypeAlias = ArrayLike | Sequence[float | None] | Mapping[str, float | None]
 
 MOST_SIGNALS, _MOST_INPUTS, _MOST_BYTES = 100_000, 16, 8 << 30
 # Copying the state costs as much as a few rows do.
 _FEWEST_ROWS_UNDONE = 256
+_ONE_ROW, _NO_TIMES = np.zeros(1, int), Times(np.zeros(0), np.zeros(0))
 
 
 class Stream:
@@ -58,7 +62,7 @@ class Stream:
     def __init__(
         self,
         signals: int | Iterable[str],
-        horizons: Any,
+        horizons: HorizonsLike,
         *,
         inputs: str | Iterable[str] = (),
         bands: float | None = None,
@@ -72,10 +76,15 @@ class Stream:
         self.bands, self.alarm = _share("bands", bands, 0.5, 0.999), _share("alarm", alarm, 1e-7, 0.2)
         self.readings = tuple(dict.fromkeys(self.signals + self.inputs))
         """What a row holds, in order: the signals, and then the other inputs."""
-        self._inputs = np.array([self.readings.index(name) for name in self.inputs], int)
-        quantile = NormalDist().inv_cdf((1 + (self.bands or 0)) / 2)
-        self._lengths = lengths_of(self._horizons)
-        self._settings = Settings(persistence(len(self.inputs)), self.bands or 0.0, quantile, self.alarm or 0.0)
+        self._settings = StreamSettings(
+            persistence(len(self.inputs)),
+            lengths_of(self._horizons),
+            np.array([self.readings.index(name) for name in self.inputs], int),
+            any(horizon.timed for horizon in self._horizons),
+            self.bands or 0.0,
+            NormalDist().inv_cdf((1 + (self.bands or 0)) / 2),
+            self.alarm or 0.0,
+        )
         self._state = self._new_state(1)
         self._codes: dict[str, int] = {}
         self.rows = self.late = 0
@@ -100,7 +109,17 @@ class Stream:
         """What the first device's latest predictions were made from: a row for each signal."""
         return np.array(self._state.features[0])
 
-    def step(self, row: Any, time: Any = None, *, surprise: bool = False, device: Any = None) -> Any:
+    @overload
+    def step(
+        self, row: RowLike, time: TimeLike | None = None, *, surprise: Literal[False] = False, device: object = None
+    ) -> Floats: ...
+    @overload
+    def step(
+        self, row: RowLike, time: TimeLike | None = None, *, surprise: Literal[True], device: object = None
+    ) -> tuple[Floats, Floats]: ...
+    def step(
+        self, row: RowLike, time: TimeLike | None = None, *, surprise: bool = False, device: object = None
+    ) -> Floats | tuple[Floats, Floats]:
         """Take one row, and return predictions of shape (signals, horizons). Those of a late row are NaN.
 
         Args:
@@ -109,18 +128,33 @@ class Stream:
             surprise: Return a pair: the predictions, and each one's TD error over its recent size.
             device: A label. Each device has its own clock and model.
         """
-        if hasattr(row, "keys") and any(name in row for name in self.readings):
-            row = [row.get(name) for name in self.readings]
-        elif isinstance(row, Mapping):
-            if row:
-                raise InputError(f"The row names none of the signals, such as {self.signals[0]!r}. Check its keys.")
-            row = [None] * len(self.readings)
-        values = np.atleast_1d(checks.float_array("row", row))[None]
-        out = self.take(values, None if time is None else [time], None if device is None else [device])
-        self.low, self.high, self.alarms = (each[0] if len(each) else each for each in out[2:])
-        return (out.predictions[0], out.surprises[0]) if surprise else out.predictions[0]
+        values = self._checked(checks.float_array("row", self._in_order(row)), 1)
+        times = checked_times(None if time is None else [time], 1, self._horizons)
+        label = "" if device is None else str(device)
+        known = self._codes if label in self._codes else self._with_devices([label])
+        forecasts, alarms = self._advance(values, times, known, np.array([known[label]]), _ONE_ROW)
+        if self.bands:
+            self.low, self.high = forecasts[LOW, 0], forecasts[HIGH, 0]
+        if self.alarm:
+            self.alarms = alarms[0]
+        return (forecasts[PREDICTION, 0], forecasts[SURPRISE, 0]) if surprise else forecasts[PREDICTION, 0]
 
-    def run(self, table: Any, time: Any = None, *, surprise: bool = False, by: Any = None) -> Any:
+    @overload
+    def run(
+        self,
+        table: object,
+        time: TimesLike | None = None,
+        *,
+        surprise: Literal[False] = False,
+        by: Labels | None = None,
+    ) -> Floats: ...
+    @overload
+    def run(
+        self, table: object, time: TimesLike | None = None, *, surprise: Literal[True], by: Labels | None = None
+    ) -> tuple[Floats, Floats]: ...
+    def run(
+        self, table: object, time: TimesLike | None = None, *, surprise: bool = False, by: Labels | None = None
+    ) -> Floats | tuple[Floats, Floats]:
         """Take many rows, as `step` would, and return predictions of shape (rows, signals, horizons).
 
         If a call of 256 rows or more is interrupted, the stream is left as it was.
@@ -131,18 +165,22 @@ class Stream:
             surprise: As for `step`.
             by: Each row's device, or the name of that column.
         """
+        times: Times | TimesLike | None = time
         if isinstance(table, np.ndarray | list | tuple):
             values = checks.float_array("table", table)
             if values.ndim == 1 and (len(self.readings) == 1 or not len(values)):
                 values = values.reshape(-1, len(self.readings))
         else:
-            values, time, by = read_signals(table, self.readings, time, by)
+            values, times, by = read_signals(table, self.readings, time, by)
         with self._undone_on_failure() if values.size >= _FEWEST_ROWS_UNDONE * len(self.readings) else nullcontext():
-            out = self.take(values, time, by, most_late(len(np.atleast_1d(values))))
-        self.low, self.high, self.alarms = out[2:]
-        return (out.predictions, out.surprises) if surprise else out.predictions
+            forecasts, alarms = self.take(values, times, by, most_late(len(np.atleast_1d(values))))
+        if self.bands:
+            self.low, self.high = forecasts[LOW], forecasts[HIGH]
+        if self.alarm:
+            self.alarms = alarms
+        return (forecasts[PREDICTION], forecasts[SURPRISE]) if surprise else forecasts[PREDICTION]
 
-    def scores(self, device: Any = None) -> list[Score]:
+    def scores(self, device: object = None) -> list[Score]:
         """For each of `columns`, its error and the baselines', over readings but the first whose return is complete.
 
         They are of one device, or else of all together.
@@ -156,7 +194,7 @@ class Stream:
             for k, horizon in enumerate(self.horizons)
         ]
 
-    def save(self, path: PathLike, extra: Mapping[str, Any] | None = None) -> None:
+    def save(self, path: PathLike, extra: Mapping[str, object] | None = None) -> None:
         """Write all that `tdlab.load` needs to carry on exactly. `extra` is anything that JSON can hold."""
         names = "kind", "signals", "horizons", "inputs", "bands", "alarm", "devices", "rows", "late"
         description = {name: getattr(self, name) for name in names}
@@ -189,86 +227,103 @@ class Stream:
             checks.bounded_array("counts", counts, 0, 2**53)
         return stream
 
-    def take(self, values: Floats, time: Any, by: Any, most_late: float = math.inf) -> Outputs:
-        """What `step` and `run` do once they have arrays. More than `most_late` late rows are refused."""
-        if values.shape[1:] != (len(self.readings),):
+    def take(
+        self, values: Floats, time: Times | TimesLike | None, by: Labels | None, most_late: float = math.inf
+    ) -> tuple[Floats, Floats]:
+        """What `run` does once it has arrays. More than `most_late` late rows are refused.
+
+        Returns the forecasts, by kind, row, signal and horizon; and any alarms, by row and signal.
+        """
+        values = self._checked(values, 2)
+        times = time if isinstance(time, Times) else checked_times(time, len(values), self._horizons)
+        known, codes = self._coded(by, len(values))
+        if times and most_late < len(values):
+            clocks = np.zeros(len(known), DEVICE)
+            clocks[: len(self._codes)] = self._state.devices[: len(self._codes)]
+            late = advance_clocks(clocks, codes, times.seconds)[0] < 0
+            if np.count_nonzero(late) > most_late:
+                raise InputError(
+                    f"Time runs backwards at row {self.rows + late.argmax() + 1:,}, and over a quarter of the rows "
+                    "are earlier than one before. Sort them; or if they are several series, name the column with --by."
+                )
+        return self._advance(values, times, known, codes, codes.argsort(kind="stable"))
+
+    def _in_order(self, row: RowLike) -> object:
+        if not (hasattr(row, "keys") and hasattr(row, "get")):  # A pandas row has them, but is no Mapping.
+            return row
+        named = cast(Mapping[str, float | None], row)
+        if any(name in named for name in self.readings):
+            return [named.get(name) for name in self.readings]
+        if isinstance(row, Mapping) and row:
+            raise InputError(f"The row names none of the signals, such as {self.signals[0]!r}. Check its keys.")
+        return [None] * len(self.readings) if isinstance(row, Mapping) else row
+
+    def _checked(self, values: Floats, dimensions: int) -> Floats:
+        """A copy that the kernel can take, of one row if there is one dimension, and otherwise of a table."""
+        shape = (values.shape or (1,))[dimensions - 1 :]
+        if shape != (len(self.readings),):
             raise InputError(
                 f"A row must hold {len(self.readings)} readings, one for each signal and input, but has shape "
-                f"{values.shape[1:]}. Put NaN for a missing one."
+                f"{shape}. Put NaN for a missing one."
             )
-        count, values = len(values), np.array(values, np.float64, order="C")
-        if not isinstance(time, Times):
-            seconds = checked_times(time, count, self._horizons)
-            time = seconds if seconds is None else Times(seconds, np.array(as_seconds(time, local=True)))
-        known, codes = self._coded(by, count)
-        self._state = self._state.with_room(len(known))
-        clocks, none = self._state.devices, np.zeros(count)
-        spans = (
-            advance_clocks(clocks := clocks.copy(), codes, time.seconds) if time else Spans(none > 0, none, none, none)
-        )
-        if (late := int(np.count_nonzero(spans.late))) > most_late:
-            raise InputError(
-                f"Time runs backwards at row {self.rows + spans.late.argmax() + 1:,}, and over a quarter of the rows "
-                "are earlier than one before. Sort them; or if they are several series, name the column with --by."
-            )
-        ticks = spans.elapsed if any(self._lengths[1].tolist()) else none + 1
-        pace, local = paces(spans.elapsed, spans.fresh, *self._lengths), time.local if time else none + np.nan
-        rows = Rows(values, values.take(self._inputs, axis=1), pace, ticks, spans.ages, local)
-        forecasts = np.full((4 if self.bands else 2, count, len(self.signals), len(self.horizons)), np.nan)
-        low, high = forecasts[2:] if self.bands else forecasts[:, :0].copy()
-        out = Outputs(
-            forecasts[0], forecasts[1], low, high, np.full((count * bool(self.alarm), len(self.signals)), np.nan)
-        )
-        self._state.devices[:] = clocks
-        self._advance(rows, out, codes, spans.late)
-        self._codes, self.rows, self.late = known, self.rows + count, self.late + late
-        return out
+        return np.array(values, np.float64, order="C", ndmin=2)
 
-    def _new_state(self, devices: int) -> State:
+    def _new_state(self, devices: int) -> StreamState:
         sizes = len(self.signals), len(self.horizons), len(self.inputs)
-        return State.new(devices, *sizes, bool(self.bands), bool(self.alarm))
+        return StreamState.new(devices, *sizes, bool(self.bands), bool(self.alarm))
 
-    def _coded(self, by: Any, count: int) -> tuple[dict[str, int], Integers]:
+    def _coded(self, by: Labels | None, count: int) -> tuple[dict[str, int], Integers]:
         """All the devices, with any new ones, and each row's."""
-        labels = [""] if by is None else by.tolist() if isinstance(by, np.ndarray) else list(by)
-        if by is not None and (len(labels) != count or None in labels):
-            raise InputError(f"There are {count} rows, and each needs a device. Fill in any that is blank.")
-        known, distinct = self._codes, dict.fromkeys(labels)
-        if new := [name for name in dict.fromkeys(map(str, distinct)) if name not in known and count]:
-            known = known | {name: code for code, name in enumerate(new, len(known))}
-            most = max(1, _MOST_BYTES // sum(each[:1].nbytes for each in self._state))
-            if len(known) > most:
-                raise InputError(f"This stream takes at most {most:,} devices. Divide them among several streams.")
         if by is None:
-            return known, np.zeros(count, int) + known.get("", 0)
+            known = self._with_devices([""] if count else [])
+            return known, np.full(count, known.get("", 0))
+        labels = by.tolist() if isinstance(by, np.ndarray) else list(by)
+        if len(labels) != count or None in labels:
+            raise InputError(f"There are {count} rows, and each needs a device. Fill in any that is blank.")
+        distinct = dict.fromkeys(labels)
+        known = self._with_devices(map(str, distinct))
         return known, np.fromiter(map({each: known[str(each)] for each in distinct}.get, labels), int, count)
+
+    def _with_devices(self, labels: Iterable[str]) -> dict[str, int]:
+        if not (new := [label for label in dict.fromkeys(labels) if label not in self._codes]):
+            return self._codes
+        most = max(1, _MOST_BYTES // sum(each[:1].nbytes for each in self._state))
+        if len(self._codes) + len(new) > most:
+            raise InputError(f"This stream takes at most {most:,} devices. Divide them among several streams.")
+        return self._codes | {label: code for code, label in enumerate(new, len(self._codes))}
 
     @contextmanager
     def _undone_on_failure(self) -> Iterator[None]:
-        before = State(*(array[: max(len(self._codes), 1)].copy() for array in self._state))
+        before = StreamState._make(array[: max(len(self._codes), 1)].copy() for array in self._state)
         try:
             yield
         except BaseException:
             self._state = before
             raise
 
-    def _advance(self, rows: Rows, out: Outputs, codes: Integers, late: Flags) -> None:
-        order, runs, searches = plan_runs(self._state.devices["rows"].copy(), codes, late)
-        start = 0
-        for last in searches.tolist():
-            predict_rows(self._state, rows, out, self._settings, order, runs[start : last + 1])
-            self._search_for_cycles(runs[last, 0])
-            start = last + 1
-        if start < len(runs):
-            predict_rows(self._state, rows, out, self._settings, order, runs[start:])
+    def _advance(
+        self, values: Floats, times: Times | None, known: dict[str, int], codes: Integers, order: Integers
+    ) -> tuple[Floats, Floats]:
+        if known is not self._codes:
+            self._state = self._state.with_room(len(known))
+        count, signals, start, late = len(values), len(self.signals), 0, 0
+        forecasts = np.empty((4 if self.bands else 2, count, signals, len(self.horizons)))
+        alarms, (seconds, local) = np.empty((count if self.alarm else 0, signals)), times or _NO_TIMES
+        while start < count:
+            start, due, more = predict_rows(
+                self._state, self._settings, values, seconds, local, codes, order, start, forecasts, alarms
+            )
+            late += more
+            if due >= 0:
+                self._search_for_cycles(due)
+        self._codes, self.rows, self.late = known, self.rows + count, self.late + late
+        return forecasts, alarms
 
     def _search_for_cycles(self, device: int) -> None:
         state, rows = self._state, int(self._state.devices["rows"][device])
-        recent = np.arange(max(0, rows - HISTORY), rows) % HISTORY
-        ticks = state.ticks[device, recent]
         by_feature = state.gram, state.features, state.traces, state.moments, state.own_weights, state.weights
         for s, frequencies in enumerate(state.signals["frequencies"][device]):
-            for place in retune(frequencies, state.differences[device, s, recent], ticks):
+            for place in retune(frequencies, state.differences[device, s], state.ticks[device], rows):
                 pair = slice(FIRST_CYCLE + 2 * place, FIRST_CYCLE + 2 * place + 2)
                 state.gram[device, s, pair] = 0.0
                 for array in by_feature:
@@ -279,8 +334,8 @@ def _share(name: str, value: float | None, least: float, most: float) -> float |
     return None if value is None else checks.number(name, value, least, most)
 
 
-def _signal_names(signals: Any) -> tuple[str, ...]:
-    if isinstance(signals, numbers.Number):
+def _signal_names(signals: int | Iterable[str]) -> tuple[str, ...]:
+    if isinstance(signals, numbers.Number | int):
         signals = (f"column{at + 1}" for at in range(checks.count("signals", signals)))
     names = (signals,) if isinstance(signals, str) else tuple(map(str, itertools.islice(signals, MOST_SIGNALS + 1)))
     if len(names) > MOST_SIGNALS:
