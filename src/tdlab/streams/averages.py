@@ -10,7 +10,7 @@ from tdlab.streams.records import Record, record
 LENGTHS = 12
 """The last reading, and then 1/32, 1/16, 1/8, 1/4, 1/2, 1, 2, 4, 16, 64 and 256 times the horizon."""
 LONGEST, OWN_LENGTH, FOUR_HORIZONS = 256, 6, 8
-_LASTING_CALM = 8
+_LASTING_CALM = 8  # Chosen on the data of benchmarks/streams.py.
 AVERAGES = record(
     "reach",  # Σg² of the open errors, each of which is e + g × the discounted change to come
     "count",  # of the rows in `squares`

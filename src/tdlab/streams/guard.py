@@ -1,10 +1,11 @@
 """The guard: a bolder forecast counts only as far as it has beaten a safer one, and as the signal's range allows."""
 
 import math
+from typing import NamedTuple
 
 from tdlab.compiling import inlined
 from tdlab.streams.records import Record, record
-from tdlab.streams.screening import clipped, flushed, recent_mean
+from tdlab.streams.screening import clipped, flushed
 
 SHARE = record("squares", "moments", "trace", "share", "usual")
 """Least squares, of the safer forecast's errors on the bolder one's departures from it; and their mean square."""
@@ -20,31 +21,56 @@ _END = record(
 )
 RANGE = record(low=_END, high=_END)
 """The low end is kept as the high end of the signal's negative."""
-USUAL_SIZES, SHARE_ROWS = 3.0, 1024.0
 _TIMES_TO_MAKE_A_WALL, _FAR = 32, 1e100
 
 
-@inlined
-def trusted(sums: Record, departure: float, error: float, discount: float, weight: float, doubt: float) -> float:
-    """The part of `departure` to add to the safer forecast, whose latest TD error is `error`.
+class Caution(NamedTuple):
+    """How slowly a bolder forecast comes to be trusted.
 
-    `doubt` is a ridge on the share, about the size of a gain that luck alone could give.
+    Attributes:
+        sizes: The most that it may depart from the safer one, in usual departures.
+        recent: The rows that a usual departure is taken over.
+        doubt: A ridge on its share, in gains that luck alone could give.
+        credit: The open returns are taken to end at the blend, moved by this share toward the bolder forecast.
+        memory: The horizons that its share is judged over. A short one counts as `SHORTEST` rows.
     """
+
+    sizes: float
+    recent: float
+    doubt: float
+    credit: float
+    memory: float
+
+
+# Chosen on the data of benchmarks/streams.py, also reversed and cut short, and on the simulated signals of the tests.
+LEARNT = Caution(sizes=3.0, recent=1024.0, doubt=2.0, credit=0.0, memory=32.0)
+LAST_READING = Caution(sizes=2.0, recent=128.0, doubt=0.5, credit=0.25, memory=16.0)
+SHORTEST = 32.0
+
+
+@inlined
+def trusted(
+    sums: Record, departure: float, error: float, discount: float, weight: float, luck: float, caution: Caution
+) -> float:
+    """The part of `departure` to add to the safer forecast, whose latest TD error is `error`."""
     sums.moments += sums.trace * error
     sums.trace *= discount
-    if sums.squares + doubt > 0:
-        moments = sums.moments + sums.trace * sums.share * departure
-        sums.share = min(max(moments / (sums.squares + doubt), 0.0), 1.0)
+    if sums.squares + luck > 0:
+        moments = sums.moments + sums.trace * (sums.share + caution.credit * (1 - sums.share)) * departure
+        sums.share = min(max(moments / (sums.squares + caution.doubt * luck), 0.0), 1.0)
     sums.trace += weight * departure
     sums.squares += weight * departure * departure
     return float(sums.share * departure)
 
 
 @inlined
-def restrained(sums: Record, departure: float, screen: Record) -> float:
-    """No more than a few usual departures. So in a burst, which nothing has learnt, the safer forecast holds."""
-    departure = clipped(departure, USUAL_SIZES * math.sqrt(sums.usual) + screen.scale)
-    sums.usual = flushed(recent_mean(sums.usual, departure**2, screen.rows, SHARE_ROWS), screen.scale**2)
+def restrained(sums: Record, departure: float, lasting: float, screen: Record, caution: Caution) -> float:
+    """No more than a few usual departures, beyond a part that is `lasting`.
+
+    So in a burst, which nothing has learnt, the safer forecast holds; but after a level shift it is let go.
+    """
+    departure = clipped(departure, caution.sizes * math.sqrt(sums.usual) + screen.scale + abs(lasting))
+    sums.usual = flushed(sums.usual + (departure**2 - sums.usual) / min(screen.rows, caution.recent), screen.scale**2)
     return departure
 
 

@@ -53,7 +53,7 @@ def migrate(description: Mapping[str, Any], arrays: Mapping[str, Any], state: St
     own["regression"]["usual"] = own["persistence"]["usual"] = columns["blend"]["squares"][..., [0, 2]].sum(
         axis=-1
     ) / np.clip(rows, 1, 1024)
-    squares = columns["blend"]["squares"][..., 2] / np.where(screen["scale"], screen["scale"], 1)[:, None] ** 2
+    squares = columns["blend"]["squares"][..., 2]
     share = columns["blend"]["shares"][..., 1]
     own["regression"]["squares"], own["regression"]["moments"], own["regression"]["share"] = (
         squares,

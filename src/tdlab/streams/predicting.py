@@ -11,6 +11,7 @@ from tdlab.streams.alarms import deviation, is_alarming
 from tdlab.streams.averages import (
     FOUR_HORIZONS,
     LENGTHS,
+    OWN_LENGTH,
     advance_averages,
     are_outdated,
     fill_decays,
@@ -22,8 +23,9 @@ from tdlab.streams.clocks import advance_clock
 from tdlab.streams.cycles import HISTORY, SEARCH_INTERVAL, rows_to_search
 from tdlab.streams.features import CALENDAR_TERMS, OWN, PER_INPUT, advance_features, advance_input, fill_calendar
 from tdlab.streams.guard import (
-    SHARE_ROWS,
-    USUAL_SIZES,
+    LAST_READING,
+    LEARNT,
+    SHORTEST,
     close_stretch,
     fade_share,
     restrained,
@@ -41,9 +43,8 @@ from tdlab.streams.state import StreamState
 
 # These were chosen on the data of benchmarks/streams.py, and the simulated signals of the tests.
 _SOLVE_INTERVAL, _YOUNG_INTERVAL, _YOUNG, _RANGE_INTERVAL = 32, 8, 256, 128
-_NOISE_HORIZONS, _DOUBT = 8.0, 2.0
+_NOISE_HORIZONS, _WIDEST = 8.0, 3.0
 _MEMORY_ROWS, _MEMORY_HORIZONS = 8192.0, 128.0
-_SHARE_HORIZONS = 32.0
 _FIRST_ERRORS, _MOST_SURPRISE, _GRADUAL = 8, 1000.0, 1.03
 
 
@@ -209,7 +210,7 @@ def _take_reading(
             advance_averages(column.averages, jump, reward, gamma, whole, fresh)
         else:
             restart(column.averages, 0.0, 0.0, True)
-        prediction = forecasts[PREDICTION, t, s, k] = _guarded(column, signal, reward, gamma, damping, unit)
+        prediction = forecasts[PREDICTION, t, s, k] = _guarded(column, signal, reward, gamma, 1.0 * (unit > 0))
         error = reward + gamma * column.lead - lead
         forecasts[SURPRISE, t, s, k] = _surprise(column, screen, error)
         if settings.coverage:
@@ -250,24 +251,25 @@ def _regress(
     change = own = dot(state.own_weights[d, s, k], x, 0, OWN)
     if len(x) > OWN:
         departure, error = dot(state.weights[d, s, k], x, 0, len(x)) - own, reward + gamma * own - column.own
-        change += trusted(column.inputs, departure, error, gamma * damping, unit * unit, _doubt(column))
+        change += trusted(column.inputs, departure, error, gamma * damping, unit * unit, _luck(column), LEARNT)
     column.residual = flushed(gamma * column.residual + (reward + gamma * change - column.change) * unit, 1.0)
     column.noise = recent_mean(column.noise, column.residual**2, screen.rows, _NOISE_HORIZONS * _rows_ahead(column))
     column.own, column.change = own, change
 
 
 @inlined
-def _guarded(column: Record, signal: Record, reward: float, gamma: float, damping: float, unit: float) -> float:
+def _guarded(column: Record, signal: Record, reward: float, gamma: float, weight: float) -> float:
     """The tuned average, moved toward the regression, and then toward the last reading."""
     screen, reading = signal.screen, signal.screen.reading
+    luck = _luck(column) * screen.scale**2
     average = within_range(reading + tuned_lead(column.averages), signal.seen, reading, 0.0, 0.0) - reading
-    departure = restrained(column.regression, screen.level - reading + column.change - average, screen)
+    departure = restrained(column.regression, screen.level - reading + column.change - average, 0.0, screen, LEARNT)
     error = clipped(reward + gamma * average - column.average, REACH * screen.scale)
-    guarded = average + trusted(column.regression, departure, error, gamma * damping, unit * unit, _doubt(column))
-    departure, error = restrained(column.persistence, -guarded, screen), reward + gamma * guarded - column.guarded
-    lead = guarded + trusted(
-        column.persistence, departure, error, gamma, 1.0 * (unit > 0), _doubt(column) * screen.scale**2
-    )
+    guarded = average + trusted(column.regression, departure, error, gamma, weight, luck, LEARNT)
+    # What has moved the average of the horizon's own length has lasted for long enough to matter.
+    lasting, error = guarded + column.averages.gaps[OWN_LENGTH], reward + gamma * guarded - column.guarded
+    departure = restrained(column.persistence, -guarded, lasting, screen, LAST_READING)
+    lead = guarded + trusted(column.persistence, departure, error, gamma, weight, luck, LAST_READING)
     prediction = within_range(reading + lead, signal.seen, reading, column.below, column.above)
     column.average, column.guarded, column.lead = average, guarded, prediction - reading
     return prediction
@@ -313,15 +315,18 @@ def _tend(state: StreamState, settings: StreamSettings, d: int, s: int, upper: F
             fade(column.averages.squares, kept, screen.scale**2)
             column.averages.count *= kept
         fade(column.averages.products, 1.0, screen.scale)
-        for sums in (column.inputs, column.regression, column.persistence):
-            fade_share(sums, _kept(screen, interval, max(SHARE_ROWS, _SHARE_HORIZONS * ahead)))
+        for sums in (column.inputs, column.regression):
+            fade_share(sums, _kept(screen, interval, LEARNT.memory * max(SHORTEST, ahead)))
+        # One level shift would outweigh all that followed, so the past counts for no more than as many usual rows.
+        sums, memory = column.persistence, LAST_READING.memory * max(SHORTEST, ahead)
+        fade_share(sums, min(_kept(screen, interval, memory), memory * sums.usual / (sums.squares + 1e-200)))
         column.noise = flushed(column.noise, 1.0)
     for i in used:
         fade(state.gram[d, s, i], kept, 1e-200)
     if int(screen.rows) % (_RANGE_INTERVAL * (1 + int(longest / (_RANGE_INTERVAL / 2 + 1)))) == 0:
         # No usual size can be far beyond the recent range. If one is, the units have changed.
         span = seen.high.recent + seen.low.recent
-        largest = USUAL_SIZES * span
+        largest = _WIDEST * span
         low, high = -close_stretch(seen.low, -screen.reading), close_stretch(seen.high, screen.reading)
         if largest > 0:
             screen.scale = max(min(screen.scale, largest), 1e-50)
@@ -337,8 +342,9 @@ def _tend(state: StreamState, settings: StreamSettings, d: int, s: int, upper: F
 
 
 @inlined
-def _doubt(column: Record) -> float:
-    return float(_DOUBT * column.noise * _rows_ahead(column))
+def _luck(column: Record) -> float:
+    """About the gain in squared error that luck alone could give a forecast, in usual differences."""
+    return float(column.noise * _rows_ahead(column))
 
 
 @inlined
