@@ -1,14 +1,15 @@
 """A band around a prediction, by adaptive conformal inference (Gibbs and Candès 2021) on the realised returns.
 
 Its half-width is the recent size of the TD errors times a factor, which grows at each miss and shrinks at each hit.
-Calm and busy stretches have a factor each.
+The factor lies between a calm one and a busy one, and each takes its part of a step. Steps are small from the first:
+returns overlap and are seen late, so large ones would answer one lucky stretch many times over.
 """
 
 import math
 
 from tdlab.compiling import inlined
 from tdlab.streams.records import Record, record
-from tdlab.streams.screening import flushed, recent_mean
+from tdlab.streams.screening import clipped, flushed, recent_mean
 
 _PROBES, _UNSEEN = 16, 0.05
 BAND = record(
@@ -20,7 +21,8 @@ BAND = record(
     "opened",  # probes, which are the predictions whose errors are followed until nearly all is seen
     "closed",
     "since",  # the discount since the last was opened
-    factors=2,  # as logarithms
+    "calm_factor",  # as a logarithm
+    "busy_factor",
     errors=_PROBES,
     unseen=_PROBES,
     widths=_PROBES,
@@ -28,7 +30,8 @@ BAND = record(
 )
 _SPACING = _UNSEEN ** (1 / (_PROBES - 1))
 # These were chosen on the data of benchmarks/streams.py.
-_FEWEST_RECENT, _SHARE_OF_RECENT, _FIRST_STEP, _LAST_STEP, _YOUTH = 8.0, 0.7, 0.5, 0.12, 6.0
+_FEWEST_RECENT, _SHARE_OF_RECENT, _STEP, _LEAST_OVERLAP = 8.0, 0.8, 0.12, 0.75
+_MOST_FACTOR = 9.0  # So that a long constant stretch is soon made up for.
 
 
 @inlined
@@ -45,15 +48,15 @@ def half_width(band: Record, error: float, discount: float, ahead: float, covera
         at = int(band.closed) % _PROBES
         band.closed, band.unseen[at] = band.closed + 1, 0.0
         if band.widths[at]:
-            step = max(_LAST_STEP, _FIRST_STEP / math.sqrt(1 + band.closed / _PROBES))
-            miss, busy = abs(band.errors[at]) > band.widths[at], int(band.busy[at] > 0)
-            band.factors[busy] = min(max(band.factors[busy] + step * (miss - (1 - coverage)), -9.0), 9.0)
-    busy = int(band.recent > usual)
-    variance = (_SHARE_OF_RECENT * band.recent + (1 - _SHARE_OF_RECENT) * usual) * max(
-        band.noise / (usual + 1e-200), ahead / 2
-    )
-    variance *= 1 + _YOUTH * ahead / band.rows  # Little is known until some returns have been seen.
-    width = z * math.sqrt(variance) * math.exp(band.factors[busy])
+            change = _STEP * ((abs(band.errors[at]) > band.widths[at]) - (1 - coverage))
+            band.calm_factor = clipped(band.calm_factor + (1 - band.busy[at]) * change, _MOST_FACTOR)
+            band.busy_factor = clipped(band.busy_factor + band.busy[at] * change, _MOST_FACTOR)
+    busy = band.recent / (band.recent + usual + 1e-200)
+    overlap = max(band.noise / (usual + 1e-200), _LEAST_OVERLAP * ahead)
+    variance = (_SHARE_OF_RECENT * band.recent + (1 - _SHARE_OF_RECENT) * usual) * overlap
+    # Errors stay alike for two horizons, so this is the 1 + 1/n of a prediction interval from n independent ones.
+    variance *= 1 + 2 * ahead / band.rows
+    width = z * math.sqrt(variance) * math.exp((1 - busy) * band.calm_factor + busy * band.busy_factor)
     band.since *= discount
     if band.since <= _SPACING and band.opened - band.closed < _PROBES:
         at, band.opened, band.since = int(band.opened) % _PROBES, band.opened + 1, 1.0

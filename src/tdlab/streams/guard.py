@@ -12,7 +12,7 @@ SHARE = record("squares", "moments", "trace", "share", "usual")
 _END = record(
     "shown",  # the extreme, but for a lone outlier
     "advance",  # its last
-    "met",  # how often a reading has been just that
+    "met",  # how often the signal has come to just that
     "extreme",
     "recent",  # that of this stretch of rows
     "previous",  # of the one before
@@ -21,7 +21,9 @@ _END = record(
 )
 RANGE = record(low=_END, high=_END)
 """The low end is kept as the high end of the signal's negative."""
-_TIMES_TO_MAKE_A_WALL, _FAR = 32, 1e100
+# An extreme that is as likely to be passed as met is met so often, and never passed, once in 256 times.
+_TIMES_TO_MAKE_A_WALL = 8
+_FAR = 1e100
 
 
 class Caution(NamedTuple):
@@ -81,7 +83,7 @@ def fade_share(sums: Record, kept: float) -> None:
 
 
 @inlined
-def widen(end: Record, reading: float, level: float, first: bool) -> float:
+def widen(end: Record, reading: float, level: float, first: bool, changed: bool) -> float:
     """By how much it has moved out. That counts as at most the advance before, so that one step is no trend."""
     if first:
         end.shown = end.extreme = end.recent = reading
@@ -89,7 +91,7 @@ def widen(end: Record, reading: float, level: float, first: bool) -> float:
     shown, growth = max(level, min(reading, end.extreme)), 0.0
     if shown > end.shown:
         growth, end.advance, end.shown, end.met = min(shown - end.shown, end.advance), shown - end.shown, shown, 0
-    end.met += reading == end.shown
+    end.met += changed and reading == end.shown
     end.extreme, end.recent = max(end.extreme, reading), max(end.recent, reading)
     return growth
 
@@ -111,9 +113,9 @@ def within_range(value: float, seen: Record, reading: float, below: float, above
 
 @inlined
 def within_walls(value: float, seen: Record, reading: float) -> float:
-    """The same, where only an extreme that has been met again and again is a limit."""
-    below = 0.0 if seen.low.met >= _TIMES_TO_MAKE_A_WALL and seen.low.advance else math.inf
-    above = 0.0 if seen.high.met >= _TIMES_TO_MAKE_A_WALL and seen.high.advance else math.inf
+    """The same, where only an extreme that the signal has come back to again and again is a limit."""
+    below = 0.0 if seen.low.met >= _TIMES_TO_MAKE_A_WALL else math.inf
+    above = 0.0 if seen.high.met >= _TIMES_TO_MAKE_A_WALL else math.inf
     return within_range(value, seen, reading, below, above)
 
 

@@ -186,10 +186,8 @@ def _take_reading(
     # Open returns count in the scale at their start. Where it leaps, what they are yet to see must count for less.
     damping = min(1.0, _GRADUAL * scale / screen.scale) if scale else 1.0
     jump, first = screen.reading - previous, screen.rows == 1
-    fall, rise = (
-        widen(seen.low, -screen.reading, -screen.level, first),
-        widen(seen.high, screen.reading, screen.level, first),
-    )
+    fall = widen(seen.low, -screen.reading, -screen.level, first, jump != 0)
+    rise = widen(seen.high, screen.reading, screen.level, first, jump != 0)
     advance_features(x, signal.frequencies, screen, difference, run.ticks[at], run.shared[at])
     # Each row counts in its own usual differences, so that a wild spell doesn't outweigh the rest for ever.
     unit = 1 / screen.scale if screen.scale and not is_out(screen) else 0.0
