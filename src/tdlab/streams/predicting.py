@@ -7,7 +7,7 @@ import numpy as np
 
 from tdlab.arrays import Floats, Integers
 from tdlab.compiling import inlined, kernel
-from tdlab.streams.alarms import deviation, is_alarming
+from tdlab.streams.alarms import is_alarming, is_rare, rate_of_each
 from tdlab.streams.averages import (
     FOUR_HORIZONS,
     LENGTHS,
@@ -192,8 +192,9 @@ def _take_reading(
     # Each row counts in its own usual differences, so that a wild spell doesn't outweigh the rest for ever.
     unit = 1 / screen.scale if screen.scale and not is_out(screen) else 0.0
     add_outer(state.gram[d, s], x, unit * unit)
-    score = 0.0
-    for k in range(state.columns.shape[2]):
+    rare, horizons = 0, state.columns.shape[2]
+    rate = rate_of_each(state.alarms[d, s], settings.rate, 2 * horizons + 1) if settings.rate else 0.0
+    for k in range(horizons):
         column, pace, whole, fresh = state.columns[d, s, k], run.pace[at, k], decays[k, 0], decays[k, 1]
         gamma, reward, lead = pace[DISCOUNT], pace[HOLD] * jump, column.lead
         if whole[-1] != pace[SLOWEST] or fresh[-1] != pace[SLOWEST_FRESH]:
@@ -220,8 +221,8 @@ def _take_reading(
         if settings.rate and not screen.silence:
             watch, alarm = state.watches[d, s, k], state.alarms[d, s]
             watch.residual = flushed(gamma * watch.residual + error, screen.scale)
-            sustained = deviation(watch.sustained, watch.residual, alarm, False)
-            score = max(score, sustained, deviation(watch.error, error, alarm, False))
+            rare += is_rare(watch.error, error, alarm, rate, False)
+            rare += is_rare(watch.sustained, watch.residual, alarm, rate, False)
         tally_jump(column.tally, jump, reward, gamma, pace[FRESH], screen.scale)
         if screen.readings <= 2:
             column.tally.gap = 0.0
@@ -231,8 +232,7 @@ def _take_reading(
         alarms[t, s] = np.nan
     elif settings.rate:
         alarm = state.alarms[d, s]
-        score = max(score, deviation(alarm.level, screen.reading, alarm, True))
-        alarms[t, s] = is_alarming(alarm, score, settings.rate)
+        alarms[t, s] = is_alarming(alarm, rare + is_rare(alarm.level, screen.reading, alarm, rate, True))
     return difference
 
 

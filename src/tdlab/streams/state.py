@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tdlab.arrays import Floats
-from tdlab.streams.alarms import ALARM, DEVIATION
+from tdlab.streams.alarms import ALARM, MEASURE
 from tdlab.streams.averages import AVERAGES
 from tdlab.streams.bands import BAND
 from tdlab.streams.clocks import DEVICE
@@ -37,7 +37,7 @@ COLUMN = record(
     persistence=SHARE,
     tally=TALLY,
 )
-WATCH = record("residual", error=DEVIATION, sustained=DEVIATION)
+WATCH = record("residual", error=MEASURE, sustained=MEASURE)
 
 
 class StreamState(NamedTuple):
