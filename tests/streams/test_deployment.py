@@ -155,3 +155,32 @@ def test_alarms_keep_their_rate_and_last_as_long_as_a_fault():
 def test_settings_out_of_range(setting):
     with pytest.raises(td.InputError, match=next(iter(setting))):
         td.Stream(1, HORIZONS, **setting)
+
+
+def test_a_level_shift_after_a_long_calm_is_followed_within_a_horizon():
+    signal = noise(4000) + 100 * (np.arange(4000) >= 3000)
+    predictions = td.Stream(1, HORIZONS).run(signal)[:, 0]
+    assert (np.abs(predictions[3064:3200] - 100) < 10).all()
+
+
+def test_a_set_point_that_is_held_is_no_limit_to_a_band():
+    stream = td.Stream(1, [64], bands=0.9)
+    stream.run(np.repeat([0.0, 50.0], [100, 200]))
+    assert (stream.high[110:] > 50).all()
+
+
+def test_bands_hold_their_share_on_short_records():
+    signals = lfilter([1], [1, -0.9], np.random.default_rng(0).standard_t(3, (800, 300)), axis=0)
+    stream = td.Stream(300, HORIZONS, bands=0.9)
+    stream.run(signals)
+    returns = realised_returns(signals, None, HORIZONS)
+    inside = ((stream.low <= returns) & (returns <= stream.high))[160:500]
+    assert (inside.mean(axis=(0, 1)) > 0.87).all()
+
+
+def test_spikes_do_not_hide_a_small_lasting_fault():
+    signal = noise(12_000) + 30 * (np.random.default_rng(1).random(12_000) < 0.004)
+    signal[10_000:10_300] += 3
+    stream = td.Stream(1, HORIZONS, alarm=0.003)
+    stream.run(signal)
+    assert stream.alarms[10_000:10_300].sum() > 10

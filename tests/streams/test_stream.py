@@ -1,12 +1,15 @@
 import itertools
 from datetime import UTC, datetime, timedelta
 
+import numba
 import numpy as np
 import pytest
 from scipy.signal import lfilter
 
 import tdlab as td
 from tdlab.streams import realised_returns
+from tdlab.streams.features import OWN, persistence
+from tdlab.streams.regression import add_outer, factorise, solve
 
 HORIZONS = [4, 16, 64]
 ROWS = 8000
@@ -256,3 +259,23 @@ def test_an_interrupted_run_leaves_the_stream_as_it_was(monkeypatch):
 def test_too_many_signals_are_refused_at_once():
     with pytest.raises(td.InputError, match="at most 100,000 signals"):
         td.Stream(10**12, HORIZONS)
+
+
+def test_the_regression_solves_its_ridge_equations():
+    rng, width = np.random.default_rng(0), len(persistence(1))
+    rows = rng.normal(size=(200, width)) * (np.arange(width) % 7 != 3)
+    active, moments = np.flatnonzero(rows[0]), rng.normal(size=width)
+
+    @numba.njit
+    def weights_of(rows, active, moments, persistence, count):
+        gram, upper, weights = np.zeros((width, width)), np.full((width + 2, width), np.nan), np.ones(count)
+        for x in rows:
+            add_outer(gram, x, 1.0)
+        factorise(gram, active, persistence, 0.0, 4.0, upper)
+        solve(upper, active, moments, moments, 1.0, weights)
+        return weights
+
+    for count in (OWN, width):
+        used, expected = active[active < count], np.zeros(count)
+        expected[used] = np.linalg.solve(rows[:, used].T @ rows[:, used], 2 * moments[used])
+        np.testing.assert_allclose(weights_of(rows, active, moments, persistence(1), count), expected, atol=1e-8)

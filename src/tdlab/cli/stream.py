@@ -6,7 +6,7 @@ import sys
 import unicodedata
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TextIO
+from typing import TYPE_CHECKING, Literal, TextIO
 
 from tdlab.cli.options import Source, TableOptions, require_picture
 from tdlab.cli.output import print_json, print_table, progress_bar, say
@@ -16,7 +16,8 @@ from tdlab.scratch import exclusive
 from tdlab.text import plain
 
 if TYPE_CHECKING:
-    from tdlab.streams import Stream
+    from tdlab.arrays import Floats
+    from tdlab.streams import Score, Stream
 
 _MOST_SCORES_IN_FULL = 30
 
@@ -39,7 +40,7 @@ def stream(
     json: bool = False,
     checkpoint: Path | None = None,
     checkpoint_every: float = 5.0,
-    spelling: TableOptions = TableOptions(),
+    table_format: TableOptions = TableOptions(),
 ) -> None:
     """Predict every signal at several horizons, learning row by row.
 
@@ -73,7 +74,7 @@ def stream(
     if not checkpoint_every >= 0:
         raise InputError(f"--checkpoint-every is {checkpoint_every:g}. Give a number of seconds, 0 or more.")
     _check_outputs(file, out, plot, checkpoint)
-    layout = spelling.keywords()
+    layout = table_format.keywords()
     cells = {name: layout.pop(name) for name in ("missing", "time_format") if name in layout}
     with exclusive(checkpoint), open_rows(file, checkpoint is not None, **layout) as rows:
         feed = Feed(rows, signals=signals, inputs=inputs, by=by, time=time, time_unit=time_unit, **cells)
@@ -97,7 +98,7 @@ def stream(
         to_stdout = out is None and not json
         with progress_bar("Predicting", shown=feed.count is not None and not to_stdout) as progress:
 
-            def watch(batch: FeedBatch, predictions: Any) -> None:
+            def watch(batch: FeedBatch, predictions: "Floats") -> None:
                 progress(run.stream.rows / (feed.count or math.inf))
                 if plot is not None:
                     own = np.full(len(batch), True) if batch.devices is None else batch.devices == run.stream.devices[0]
@@ -110,7 +111,7 @@ def stream(
     if json:
         print_json(_report(run.stream))
     else:
-        _print_scores(_report(run.stream), sys.stderr if to_stdout else sys.stdout)
+        _print_scores(run.stream, sys.stderr if to_stdout else sys.stdout)
     if plot is not None and recent.count:
         from tdlab.plots.saving import save
 
@@ -144,61 +145,60 @@ def _note_alike(devices: tuple[str, ...]) -> None:
             return
 
 
-def _report(stream: "Stream") -> dict[str, Any]:
+def _report(stream: "Stream") -> dict[str, object]:
     scores = stream.scores()
-    ratios = [score.ratio for score in scores if score.ratio]
+    ratios = _ratios(scores)
     return {
         "rows": stream.rows,
         "late": stream.late,
         "devices": len(stream.devices),
         "signals": stream.signals,
         "horizons": stream.horizons,
-        "mean_ratio": statistics.geometric_mean(ratios) if ratios else None,
-        "worst_ratio": max(ratios, default=None),
+        "mean_ratio": statistics.geometric_mean(ratios.values()) if ratios else None,
+        "worst_ratio": max(ratios.values(), default=None),
         "scores": [{"column": score.column, **asdict(score), "ratio": score.ratio} for score in scores],
     }
 
 
-def _print_scores(report: dict[str, Any], file: TextIO) -> None:
-    title = f"RMSE against the realised return, {report['rows']:,} rows"
-    title += f" of {report['devices']:,} devices" * (report["devices"] > 1)
-    if len(report["scores"]) <= _MOST_SCORES_IN_FULL:
-        _print_errors(report, title, file)
+def _ratios(scores: "list[Score]") -> dict[str, float]:
+    return {score.column: ratio for score in scores if (ratio := score.ratio)}
+
+
+def _print_scores(stream: "Stream", file: TextIO) -> None:
+    scores, title = stream.scores(), f"RMSE against the realised return, {stream.rows:,} rows"
+    title += f" of {len(stream.devices):,} devices" * (len(stream.devices) > 1)
+    if len(scores) <= _MOST_SCORES_IN_FULL:
+        _print_errors(scores, title, file)
     else:
-        _print_ratios(report, title, file)
-    if report["mean_ratio"]:
-        worst = next(score["column"] for score in report["scores"] if score["ratio"] == report["worst_ratio"])
-        figures = f"geometric mean {report['mean_ratio']:.2f}, worst {report['worst_ratio']:.2f} ({plain(worst)})"
+        _print_ratios(scores, stream.horizons, title, file)
+    if ratios := _ratios(scores):
+        mean, worst = statistics.geometric_mean(ratios.values()), max(ratios, key=ratios.__getitem__)
+        figures = f"geometric mean {mean:.2f}, worst {ratios[worst]:.2f} ({plain(worst)})"
         print(f"Ratio to the best baseline: {figures}. Below 1 is a gain.", file=file)
-    if not all(score["count"] for score in report["scores"]):
+    if not all(score.count for score in scores):
         print("A prediction is scored only after readings for about ten times its horizon.", file=file)
 
 
-def _print_errors(report: dict[str, Any], title: str, file: TextIO) -> None:
-    errors = ["prediction", "last_reading", "moving_average", "tuned_average"]
-    rows = (
-        [
-            score["signal"],
-            score["horizon"],
-            *("-" if score[key] is None else score[key] for key in errors),
-            _ratio(score),
-        ]
-        for score in report["scores"]
-    )
-    print_table(rows, ["signal", "horizon", *(key.replace("_", " ") for key in errors), "ratio"], title, file)
+def _print_errors(scores: "list[Score]", title: str, file: TextIO) -> None:
+    def row(score: "Score") -> list[str | float]:
+        errors = score.prediction, score.last_reading, score.moving_average, score.tuned_average
+        return [score.signal, score.horizon, *("-" if error is None else error for error in errors), _ratio(score)]
+
+    header = ["signal", "horizon", "prediction", "last reading", "moving average", "tuned average", "ratio"]
+    print_table(map(row, scores), header, title, file)
 
 
-def _print_ratios(report: dict[str, Any], title: str, file: TextIO) -> None:
-    """A row for each signal that moves, and a column for each horizon."""
-    by_signal: dict[str, list[dict[str, Any]]] = {}
-    for score in report["scores"]:
-        by_signal.setdefault(score["signal"], []).append(score)
-    still = [name for name, scores in by_signal.items() if {score["last_reading"] for score in scores} - {None} == {0}]
-    rows = ([name, *map(_ratio, scores)] for name, scores in by_signal.items() if name not in still)
-    print_table(rows, ["signal", *report["horizons"]], f"{title}, over the best baseline's (--json has each)", file)
+def _print_ratios(scores: "list[Score]", horizons: tuple[str, ...], title: str, file: TextIO) -> None:
+    """A row for each signal that changes, and a column for each horizon."""
+    by_signal: dict[str, list[Score]] = {}
+    for score in scores:
+        by_signal.setdefault(score.signal, []).append(score)
+    still = [name for name, own in by_signal.items() if {score.last_reading for score in own} - {None} == {0}]
+    rows = ([name, *map(_ratio, own)] for name, own in by_signal.items() if name not in still)
+    print_table(rows, ["signal", *horizons], f"{title}, over the best baseline's (--json has each)", file)
     if still:
         print(plain(f"Constant: {', '.join(still)}."), file=file)
 
 
-def _ratio(score: dict[str, Any]) -> str:
-    return "-" if score["ratio"] is None else f"{score['ratio']:.2f}"
+def _ratio(score: "Score") -> str:
+    return "-" if score.ratio is None else f"{score.ratio:.2f}"

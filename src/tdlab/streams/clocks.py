@@ -51,7 +51,7 @@ def advance_clocks(devices: Record, codes: Integers, times: Floats) -> tuple[Flo
 
 
 def zone_offsets(stamps: Texts) -> Floats:
-    """The seconds by which each time's local clock is ahead of UTC, if the first is spelled with a zone."""
+    """The seconds by which each time's local clock is ahead of UTC, if the first is written with a zone."""
     if not (len(stamps) and _ZONE.search(stamps[0])):
         return np.zeros(len(stamps))
     endings = [found[1] if (found := _ZONE.search(stamp)) else "" for stamp in stamps]

@@ -35,7 +35,7 @@ class FeedBatch:
         readings: (rows, signals and then other inputs), with NaN for a missing one.
         times: Seconds if the feed is `timed`, and otherwise numbers that order the rows.
         clocks: The same as the local clock reads, or NaN if the feed is not `timed`.
-        stamps: (rows, time columns and then the device's), as they were spelled.
+        stamps: (rows, time columns and then the device's), as they were written.
         devices: Each row's, if the feed has them.
     """
 

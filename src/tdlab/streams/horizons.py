@@ -104,9 +104,9 @@ def _parse(horizon: HorizonLike) -> Horizon:
         seconds = float(as_seconds(horizon))
         unit = max((unit for unit in UNITS if seconds % unit == 0), default=1.0)
         horizon = f"{seconds / unit:.15g}{UNITS[unit].split()[0]}"
-    spelled = re.fullmatch(r"(\d+\.?\d*(?:e[-+]?\d+)?|\.\d+)\s*([a-z]*)", str(horizon).strip().lower())
-    if spelled:
-        number, suffix = float(spelled[1]), spelled[2]
+    found = re.fullmatch(r"(\d+\.?\d*(?:e[-+]?\d+)?|\.\d+)\s*([a-z]*)", str(horizon).strip().lower())
+    if found:
+        number, suffix = float(found[1]), found[2]
         if isfinite(number) and (number > 0 and suffix in SECONDS if suffix else number >= 1):
             return Horizon(f"{number:.15g}{suffix}", number * SECONDS.get(suffix, 1.0), bool(suffix))
     raise InputError(

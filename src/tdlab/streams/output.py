@@ -1,6 +1,7 @@
 """Where a stream's predictions go, one line for each row of input."""
 
 import os
+import re
 import secrets
 import zlib
 from collections.abc import Iterator, Sequence
@@ -19,6 +20,7 @@ from tdlab.tables.writing import SEPARATORS, text_cell, text_line
 from tdlab.text import plain
 
 _BLOCK_BYTES = 1 << 20
+_PLAIN_CELLS = re.compile(r"(?:\w[-\w:. /+]*+\0)*+")
 
 
 def separator_for(path: Path | None) -> str:
@@ -44,20 +46,16 @@ class Writer:
         self._put(text_line(names, self._separator).encode())
 
     def write(self, stamps: Texts, numbers: Floats) -> None:
-        # A JSON array of arrays is nearly CSV, and orjson spells floats twenty times as fast as Python does.
-        spelled = orjson.dumps(np.ascontiguousarray(numbers), option=orjson.OPT_SERIALIZE_NUMPY)
+        # A JSON array of arrays is nearly CSV, and orjson formats floats twenty times as fast as Python does.
+        text = orjson.dumps(np.ascontiguousarray(numbers), option=orjson.OPT_SERIALIZE_NUMPY)
         # A line with nothing on it would be skipped by readers.
         alone = stamps.shape[1] + numbers.shape[1] == 1
         if not np.isfinite(numbers).all():
-            spelled = spelled.replace(b"null", b'""' if alone else b"")
-        lines = spelled[2:-2].split(b"],[")
-        if self._separator != ",":
-            lines = [line.replace(b",", self._separator.encode()) for line in lines]
-        for column in stamps.T[::-1]:
-            lines = [
-                f"{text_cell(stamp)}{self._separator}".encode() + line
-                for stamp, line in zip(column, lines, strict=True)
-            ]
+            text = text.replace(b"null", b'""' if alone else b"")
+        separator = self._separator.encode()
+        lines = text[2:-2].replace(b",", separator).split(b"]" + separator + b"[")
+        if stamps.shape[1]:
+            lines = list(map(separator.join, zip(*map(_cells, stamps.T.tolist()), lines, strict=True)))
         self._put(b"\n".join([*lines, b""]))
 
     def sync(self) -> None:
@@ -68,6 +66,11 @@ class Writer:
         self._file.flush()
         self.size += len(data)
         self.checksum = zlib.crc32(data, self.checksum)
+
+
+def _cells(texts: list[str]) -> Iterator[bytes]:
+    """Times and labels seldom need escaping, and one look at them all is much the quicker."""
+    return map(str.encode, texts if _PLAIN_CELLS.fullmatch("\0".join([*texts, ""])) else map(text_cell, texts))
 
 
 @contextmanager

@@ -278,12 +278,12 @@ def _surprise(column: Record, screen: Record, error: float) -> float:
     if screen.silence:
         return 0.0
     size, error = math.sqrt(column.error_size), abs(error)
-    settled = screen.readings > _FIRST_ERRORS
-    counted = min(error, REACH * size) if settled and size else error
+    warmed_up = screen.readings > _FIRST_ERRORS
+    counted = min(error, REACH * size) if warmed_up and size else error
     # The very first errors are left out, in case the stream began with junk.
     count = max(screen.readings - _FIRST_ERRORS / 2, 1.0)
     column.error_size = flushed(recent_mean(column.error_size, counted**2, count), screen.scale**2)
-    return min(error / size, _MOST_SURPRISE) if settled and error else 0.0
+    return min(error / size, _MOST_SURPRISE) if warmed_up and error else 0.0
 
 
 @inlined
