@@ -1,6 +1,14 @@
 import numpy as np
 import pytest
 
+from tdlab.solvers.kernels import recurrence
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled():
+    """Or else the first command that passes over a log, in whichever test, would say that it is compiling."""
+    recurrence()
+
 
 @pytest.fixture
 def saved(tmp_path):
