@@ -1,7 +1,7 @@
 """Stream's errors, bands and alarms on real data, beside the baselines; and its speed.
 
 Run as `python benchmarks/streams.py FOLDER [errors inputs bands alarms speed]`, where FOLDER holds the files named in
-`DATA`. Needs pandas.
+`DATA`. With `simulated` for FOLDER, `errors` and `bands` use the records of worlds/sensors.py. Needs pandas.
 """
 
 import json
@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
 from timing import best_times, print_table
+from worlds.sensors import WORLDS
 
 import tdlab as td
 from tdlab.streams import realised_returns
@@ -34,11 +35,18 @@ DATA = {
 }
 
 
-def data_sets(folder):
-    """Each one's signals that vary after its first fifth, and its times."""
+def records(folder):
+    if str(folder) == "simulated":
+        yield from ((name, *world(np.random.default_rng(0))) for name, world in WORLDS.items())
+        return
     for name, (file, columns, interval) in DATA.items():
         table = read_table(folder / file, missing=-200 if "Air" in file else ())
-        values = np.concatenate([numbers for _, numbers in table.batches(numbers=table.columns[columns])])
+        yield name, np.concatenate([numbers for _, numbers in table.batches(numbers=table.columns[columns])]), interval
+
+
+def data_sets(folder):
+    """Each one's signals that vary after its first fifth, and its times."""
+    for name, values, interval in records(folder):
         values = values[:, np.isfinite(values).any(axis=0)]
         yield name, values[:, np.ptp(held(values)[len(values) // 5 :], axis=0) > 0], interval * np.arange(len(values))
 
