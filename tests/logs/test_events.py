@@ -178,3 +178,53 @@ def test_too_many_periods_are_refused_before_any_is_made():
     table = pd.DataFrame({"episode": range(3000), "t": 0, "reward": 1})
     with pytest.raises(InputError, match="200,000,000 periods in all"):
         td.read_log(table, period=1, until=90_000)
+
+
+def steady(count=20_000, days=731, seed=0):
+    rng = np.random.default_rng(seed)
+    day = np.append(days - 1, rng.integers(days, size=count - 1))
+    dates = pd.Timestamp("2023-01-01") + pd.to_timedelta(day, "D")
+    return pd.DataFrame({"episode": rng.integers(count // 20, size=count), "t": dates, "reward": 40})
+
+
+def with_strays(table, *dates):
+    return pd.concat([table, pd.DataFrame({"episode": range(len(dates)), "t": pd.to_datetime(dates), "reward": 40})])
+
+
+@pytest.mark.parametrize(
+    ("count", "period", "dates"),
+    [
+        (20_000, "1w", ["2025-02-15"]),
+        (20_000, "1w", ["2025-01-06"]),
+        (20_000, "1mo", ["2025-01-25"]),
+        (20_000, "1h", ["2205-11-03"]),
+        (20_000, "1w", pd.date_range("2025-01-02", "2025-06-01", freq="2D")),
+        (400, "1w", ["2025-11-03"]),
+    ],
+)
+def test_stray_late_rows_are_refused_with_the_date_to_give(count, period, dates):
+    until = "2024-12-31T00:00:00" if period == "1h" else "2024-12-31"
+    with pytest.raises(InputError, match=rf"only {len(dates)} from .*row {count + 1}\).* Give --until {until};"):
+        td.read_log(with_strays(steady(count), *dates), period=period)
+
+
+def test_a_given_until_is_obeyed_and_the_one_that_is_named_gives_the_true_value():
+    table = with_strays(steady(), "2025-02-15")
+    assert "until 2025-02-15" in td.read_log(table, period="1w", until="2025-02-15").reading
+    model = td.fit(table, period="1w", until="2024-12-31", discount=0.95, model="linear").model
+    assert model.predict(table)["value"].mean() == pytest.approx(40 * 20 / (731 / 7) / 0.05, rel=0.05)
+
+
+def test_quiet_ends_that_the_table_explains_are_read():
+    weekdays = steady(40_000, days=363).query("t.dt.day_of_week < 5")
+    td.read_log(with_strays(weekdays, "2023-12-31"), period="1d")
+    ended = steady().assign(terminated=lambda rows: rows.t == rows.groupby("episode").t.transform("max"))
+    td.read_log(pd.concat([ended, ended[:1].assign(episode=-1, t=pd.Timestamp("2025-06-01"))]), period="1w")
+    for seed, staying in enumerate([0.2, 0.5, 0.8, 0.95] * 3):
+        lives = np.random.default_rng(seed).geometric(1 - staying, 3000)
+        td.read_log(
+            {"episode": np.repeat(range(3000), lives), "t": np.concatenate([*map(np.arange, lives)])},
+            period=1,
+            reward=1,
+        )
+        td.read_log(steady(40 + 20 * seed, seed=seed), period="1w")

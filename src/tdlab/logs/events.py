@@ -15,6 +15,7 @@ from tdlab.logs.recipe import EVENT_ROLES, Recipe
 from tdlab.logs.roles import Roles
 from tdlab.logs.spools import Spool
 from tdlab.logs.steps import Steps
+from tdlab.logs.strays import end_before_strays
 from tdlab.logs.timing import Timing
 from tdlab.tables import limits
 from tdlab.tables.cells import Kind, label_order
@@ -71,6 +72,16 @@ class Events(Spool):
             raise InputError(f"{where}: every event comes after {self.periods.until}. Give a later --until.")
         database.run(f"DELETE FROM {staged} WHERE {late}")
         self._check(staged, kinds)
+        length = self.periods.length * (10**6 if self.periods.dated else 1)
+        if until is None and (end := end_before_strays(database, staged, length)) is not None:
+            sooner = Periods.of(period, None, end, self.periods.dated, where)
+            [(count, row)] = database.run(f"SELECT count(*), min(row) FROM {staged} WHERE time > ?", sooner.last)
+            if count:
+                raise InputError(
+                    f"{where}: the events all but stop after {sooner.until}, with only {count:,} from then to "
+                    f"{self.periods.until} (see row {row}), so every episode would seem to have gone quiet. Give "
+                    f"--until {sooner.until}; or if no events are missing, --until {self.periods.until}."
+                )
         texts = {k: name for k, name in enumerate(held) if kinds[k] == "text"}
         self.levels = dict(levels or {name: self._texts(staged, k, name) for k, name in texts.items()})
         self._gather(staged, {k: self.levels[name] for k, name in texts.items()})
