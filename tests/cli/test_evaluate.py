@@ -53,8 +53,8 @@ def test_the_report_leads_with_the_answer(tdlab, result):
     report, _ = tdlab(GOOD)
     reading, _, verdict, _, value, logged, difference, *_ = report.splitlines()
     assert reading == (
-        "Read: episode=episode; order=row order; state=state; action=action; reward=reward; endings=terminated; "
-        "unused=p_up,p_down"
+        "Read: episode=episode; order=row order; state=state; action=action; propensity=propensity; reward=reward; "
+        "endings=terminated; unused=p_up,p_down"
     )
     assert verdict == "good.csv is better than the logging policy"
     assert [float(word) for word in value.split()[2:] if word != "to"] == pytest.approx(

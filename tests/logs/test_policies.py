@@ -29,6 +29,14 @@ def test_clusters_without_a_usable_step_are_not_counted(saved, columns):
         read_log(saved(LOG), cluster="state", state="site")
 
 
+def test_the_reading_names_every_column_that_is_used(saved):
+    log = read_log(saved(LOG), propensity="p_0", available="q2", cluster="site")
+    assert log.reading == (
+        "episode=episode; order=row order; state=state; action=action; propensity=p_0; available=q2; reward=reward; "
+        "endings=terminated; cluster=site; unused=x,z,p_2"
+    )
+
+
 def test_columns_of_the_log(saved):
     log = read_log(saved(LOG), policy_columns=["q*", "p_*"])
     assert_follows_x(read_policy("p_*", log), log)

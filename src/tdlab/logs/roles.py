@@ -71,9 +71,10 @@ class Roles:
             "order": "" if self.one_step else names("time") or "row order",
             "period": periods,
             "state": " and ".join(filter(None, (periods and "history", names("state", "features")))) or "none",
-            "action": names("action"),
+            **{role: names(role) for role in ("action", "propensity", "available")},
             "reward": names("reward") or f"{self.constant_reward:g} a row",
             "endings": "" if self.one_step else ", else ".join(filter(None, (flags, self.ends))),
+            "cluster": names("cluster"),
             "unused": _few([table.columns[at] for at in self.unused(table)]),
         }
         return "; ".join(f"{role}={text}" for role, text in parts.items() if text)
