@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from fixtures.make import FOLDER
 from numpy.testing import assert_allclose
 
 import tdlab as td
@@ -237,3 +238,9 @@ def test_predict_adds_a_policys_choices(tdlab):
     out, _ = tdlab("predict chosen.csv new.csv")
     assert [line.split(",")[1] for line in out.splitlines()] == ["choice", "call", "mail"]
     assert "learnt from events" in tdlab("predict chosen.csv new.csv --until 3", 2)[1]
+
+
+@pytest.mark.parametrize("name", ["agent", "stream-checkpoint-2", "dense"])
+def test_predict_says_what_another_saved_file_holds(tdlab, name):
+    _, message = tdlab(f"predict {FOLDER / name}.npz rows.csv", 2)
+    assert f"holds a saved {type(td.load(FOLDER / f'{name}.npz')).__name__}, which predict can't apply" in message

@@ -124,7 +124,10 @@ def predict(
     is_table = model.suffix.lower() in (".csv", ".tsv", ".parquet") and not zipfile.is_zipfile(model)
     loaded = None if is_table else loading.load(model)
     if not isinstance(loaded, fitting.ValueModel | LearntPolicy | None):
-        raise InputError(f"{model} was saved from Python, with no column names. Make a model with tdlab fit.")
+        raise InputError(
+            f"{model} holds a saved {type(loaded).__name__}, which predict can't apply to a table. Give a model from "
+            "tdlab fit or a policy from tdlab improve, or open this file in Python with tdlab.load."
+        )
     rows = tables.read_table(table, **table_format.keywords())
     if until is not None and not getattr(loaded, "recipe", None):
         raise InputError(f"--until is for a model that was learnt from events, with --period, and {model} is none.")
