@@ -186,3 +186,35 @@ def test_from_the_command_line(name, tmp_path, monkeypatch, capfd):
     assert json.loads(capfd.readouterr().out)["value"] == pytest.approx(3, abs=0.1)
     assert main(["predict", name, "log.csv", "--out=chosen.csv"]) == 0
     assert dict(pd.read_csv("chosen.csv")[["state", "choice"]].to_numpy()) == {"A": "far", "<script>B": "right"}
+
+
+def matching(states, actions, count=600):
+    """The action in the same place as the state pays 1, and the others 0."""
+    state, action = np.random.default_rng(0).integers(len(states), size=(2, count))
+    labels = {"state": np.array(states, object)[state], "action": np.array(actions, object)[action]}
+    return pd.DataFrame(labels | {"propensity": 1 / len(actions), "reward": 1.0 * (state == action)})
+
+
+@pytest.mark.parametrize("form", ["table", "wide", "function"])
+@pytest.mark.parametrize("actions", [["9.99", "12.50"], ["1.1", "1.10"], ["007", "7"], ["1e3", "0.50"]])
+def test_a_trained_policy_lines_up_with_labels_that_are_numbers(form, actions, tmp_path):
+    matching(["0.10", "2.50"], actions).to_csv(tmp_path / "log.csv", index=False)
+
+    def train(rows):
+        means = rows.groupby(["state", "action"]).reward.mean().unstack()
+        best = means.idxmax(axis=1).rename("action")
+        forms = {"table": best.reset_index(), "wide": means.rename(columns=str).reset_index()}
+        return forms.get(form, lambda states: best[states].to_numpy())
+
+    assert td.evaluate(tmp_path / "log.csv", train=train, one_step=True, discount=1).value == pytest.approx(1, abs=0.02)
+
+
+def test_a_learnt_policy_lines_up_with_equal_numbers_where_that_is_clear():
+    keywords = {"state": "shop,state", "one_step": True, "discount": 1}
+    policy = td.improve(matching(["0.10", "7"], ["1.50", "2.50"]).assign(shop="a"), **keywords).policy
+    later = matching([0.1, 7], [1.5, 2.5]).astype(float).assign(shop="a")
+    assert td.evaluate(later, policy, **keywords).value == pytest.approx(1, abs=0.02)
+    for states, known in ((["0.1", "007"], [True, False]), (["0.1", "0.10"], [False, True])):
+        assert list(policy.predict_proba({"shop": ["a", "a"], "state": states}).max(axis=1) == 1) == known
+    with pytest.raises(InputError, match="spells it in two ways"):
+        td.evaluate(matching(["0.10", "7"], ["1.5", "1.500"]).assign(shop="a"), policy, **keywords)

@@ -9,12 +9,17 @@ import numpy as np
 from tdlab.fitting.learnt_policy import as_policy
 from tdlab.logs import Log, Policy
 from tdlab.logs.subsets import halves
+from tdlab.tables.spellings import meaning
 
 
 def trained(log: Log, train: Callable[[Any], object]) -> tuple[Log, Policy]:
     """The half of the log to judge by, and the policy that `train` makes from the table's rows for the other half."""
     learning, judging = halves(log)
-    policy = train(log.table.frame(np.sort(np.concatenate([steps.row for steps in learning.batches()]))))
+    rows = np.sort(np.concatenate([steps.row for steps in learning.batches()]))
+    labels = {name: log.labels_of(name) for name in filter(None, (*log.state_columns, log.action_column))}
+    # As numbers, 1.1 and 1.10 would become one label.
+    as_text = [name for name, own in labels.items() if len(set(map(meaning, own))) < len(own)]
+    policy = train(log.table.frame(rows, as_text))
     return judging, held_out(as_policy(policy, judging), learning)
 
 

@@ -14,6 +14,7 @@ from tdlab.logs.policy import by_label, line_up_actions
 from tdlab.logs.policy_reading import require_actions
 from tdlab.logs.steps import present
 from tdlab.tables import Table
+from tdlab.tables.spellings import respelled
 from tdlab.tables.table import listing
 
 
@@ -33,13 +34,17 @@ class StateColumns:
 
     def inputs(self, table: Table) -> Iterator[Floats]:
         """Batches of rows, laid out as a part's states. An unknown label or text is -1."""
-        codes = {label: code for code, label in enumerate(self.states)}
+        codes = self._codes(table) if self.states else {}
         counter: Any = (*self.counter, 1.0)[:3] if self.counter else (0.0, 1.0)
         *time, origin, length = counter
         for label, values in table.batches(self.state_columns, self.feature_columns, self.levels, time):
             step = np.round((values[:, -1] - origin) / length) if time else np.zeros(len(values))
-            known = [codes.get(each, -1) for each in label] if codes else np.zeros(len(values))
+            known = [codes.get(each, -1) for each in label] if self.states else np.zeros(len(values))
             yield np.column_stack([known, step, values[:, : len(self.feature_columns)]])
+
+    def _codes(self, table: Table) -> dict[str, float]:
+        labels = table.distinct(self.state_columns)
+        return dict(zip(labels, _recoded(labels, self.states, len(self.state_columns)).tolist(), strict=True))
 
     @classmethod
     def restored(cls, stored: Mapping[str, Any]) -> Self:
@@ -57,7 +62,11 @@ class StateColumns:
                 f"{listing(self.feature_columns) or 'left out'}. Read {log.name} with the same."
             )
         actions, placing = line_up_actions(name, names, log)
-        labels = _recoded(log.states, self.states) if self.states else np.zeros(len(log.states) or 1)
+        labels = (
+            _recoded(log.states, self.states, len(self.state_columns))
+            if self.states
+            else np.zeros(len(log.states) or 1)
+        )
         if not self.feature_columns:
             matrix = sparse.csr_array(chances(np.column_stack([labels, 0 * labels]))) @ placing
             return Policy(name, actions, by_label(matrix), log)
@@ -82,9 +91,9 @@ class StateColumns:
         return Policy(name, actions, choices, log)
 
 
-def _recoded(labels: Sequence[str], known: Sequence[str]) -> Floats:
+def _recoded(labels: Sequence[str], known: Sequence[str], parts: int = 1) -> Floats:
     codes = {label: code for code, label in enumerate(known)}
-    return np.array([codes.get(label, -1) for label in labels], float)
+    return np.array([codes.get(label, -1) for label in respelled(labels, known, parts)], float)
 
 
 def _tuples(stored: Any) -> Any:

@@ -17,6 +17,7 @@ from tdlab.logs.spools import Spool, partitions
 from tdlab.logs.steps import Steps
 from tdlab.logs.timing import Timing
 from tdlab.parallel import Workers, require_executor
+from tdlab.tables.cells import split_label
 from tdlab.tables.table import Names, Table, read_table
 
 _Sums = TypeVar("_Sums")
@@ -103,6 +104,13 @@ class Log:
     def choices(self) -> Integers:
         """The number of those in which there was a choice."""
         return self._spool.choices
+
+    def labels_of(self, column: str) -> set[str]:
+        """Those that a column of the state or of actions holds; none if it holds numbers."""
+        if column not in self.state_columns:
+            return set(self.actions if column == self.action_column else self.levels.get(column, ()))
+        at = self.state_columns.index(column)
+        return {split_label(label, len(self.state_columns))[at] for label in self.states}
 
     def batches(self) -> Iterator[Steps]:
         """The steps in order. A batch ends with an episode, unless that episode alone is too long for one."""

@@ -12,6 +12,7 @@ from tdlab.errors import InputError
 from tdlab.logs.log import Log
 from tdlab.logs.steps import Steps
 from tdlab.tables import limits
+from tdlab.tables.spellings import meaning, respelled
 from tdlab.tables.table import listing
 
 _MOST_ROUNDING = 0.05
@@ -71,9 +72,16 @@ def normalised(chances: Any, where: Callable[[int], str]) -> Any:
 
 def line_up_actions(policy: str, names: Sequence[str], log: Log) -> tuple[tuple[str, ...], Sparse]:
     """All actions, and the matrix that takes each of `names` to its place among them. Case counts only if it must."""
+    names = respelled(names, log.actions)
     codes, given = {action: at for at, action in enumerate(log.actions)}, set(names)
     spare = {action.casefold(): action for action in log.actions if action not in given}
     names = [name if name in codes else spare.pop(name.casefold(), name) for name in names]
+    meant = {meaning(action): action for action in spare.values()}
+    if unclear := [name for name in names if name not in codes and meaning(name) in meant]:
+        raise InputError(
+            f"{policy} has the action {unclear[0]!r}, which may or may not be {meant[meaning(unclear[0])]!r} of "
+            f"{log.name}, since one of them spells it in two ways. Spell the actions as in the log."
+        )
     if not any(name in codes for name in names):
         raise InputError(
             f"None of the actions of {policy} ({listing(names, 5)}) is among those of {log.name} "

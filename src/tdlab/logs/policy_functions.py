@@ -18,6 +18,7 @@ from tdlab.logs.policy import Policy, by_label, line_up_actions, normalised
 from tdlab.logs.steps import Steps, present
 from tdlab.tables import limits
 from tdlab.tables.cells import split_label
+from tdlab.tables.spellings import meaning
 from tdlab.tables.table import listing
 
 _BYTES_REMEMBERED = 256 << 20
@@ -126,6 +127,7 @@ class _Asker:
             self.name = f"{type(self.owner).__name__}.{self.name}"
         self.columns: dict[str, int] = {}
         self.note = ""
+        self._logged = set(map(meaning, log.actions))
 
     def __call__(self, states: NDArray[Any], where: Callable[[int], str]) -> Floats:
         returned = self._function(self._as_fitted(states))
@@ -159,7 +161,7 @@ class _Asker:
 
     def _action(self, action: object) -> str:
         label = _label(action)
-        if label not in self._log.actions and re.fullmatch(r"None|nan|-?inf|-?\d+\.\d+(e.\d+)?", label):
+        if meaning(label) not in self._logged and re.fullmatch(r"None|nan|-?inf|-?\d+\.\d+(e.\d+)?", label):
             raise InputError(
                 f"{self.name} returned {label}, which is no action of {self._log.name}. Return actions, or a "
                 "column of probabilities for each action."

@@ -12,12 +12,16 @@ from tdlab.logs.policy import Policy, by_label, line_up_actions, normalised
 from tdlab.logs.steps import Steps, present
 from tdlab.tables import Table
 from tdlab.tables.cells import split_label
+from tdlab.tables.spellings import respelled
 from tdlab.tables.table import listing
 
 
 def table_policy(table: Table, log: Log) -> Policy:
     keys = _key_columns(table, log)
     states, names, own = _read(table, log, list(keys.values()))
+    if keys:
+        columns = (respelled([cells[k] for cells in states], log.labels_of(name)) for k, name in enumerate(keys))
+        states = dict(zip(zip(*columns, strict=True), states.values(), strict=True))
     actions, placing = line_up_actions(table.name, names, log)
     _refuse_lookalikes(table.name, log, actions, {actions[code] for code in placing.indices})
     # The extra row of zeros serves the states that the policy leaves out.

@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -160,13 +160,18 @@ class Table:
             yield columns["label"], stacked(columns, "x", len(expressions), len(columns["row"]))
         self.database.run(f"DROP TABLE {staged}")
 
+    def distinct(self, labels: Names) -> list[str]:
+        """The labels that `batches` would give, once each and without the blank."""
+        spelled = self.source.computing({"label": self.cells.label(self.select(labels))})
+        return list(self.database.arrays(f"SELECT DISTINCT label FROM ({spelled}) WHERE label IS NOT NULL")["label"])
+
     def write_with(self, columns: Mapping[str, ArrayLike], path: PathLike | None = None) -> None:
         """Write the table with more columns, as CSV, TSV or Parquet, or as CSV on standard output."""
         if taken := [name for name in columns if name in self]:
             raise InputError(f"{self.name} already has a column {taken[0]!r}. Rename or remove that column.")
         write(self.database, with_columns(self.database, self._stored, self.cells.decimal, columns), path)
 
-    def frame(self, rows: Integers) -> Any:
+    def frame(self, rows: Integers, as_text: Collection[str] = ()) -> Any:
         """These rows, counting from 1, of the data frame that the table is; or else as one of pandas."""
         given: Any = self._given
         if hasattr(given, "iloc") or hasattr(given, "iter_rows"):
@@ -175,7 +180,7 @@ class Table:
         self.database.connection.register("wanted", {"row": rows})
         whole = with_columns(self.database, self._stored, self.cells.decimal, {})
         some = replace(self._stored, query=f"FROM ({whole.query}) WHERE row IN (FROM wanted) ORDER BY row")
-        return self.database.attempt(lambda: self.database.connection.sql(typed(self.database, some)).df())
+        return self.database.attempt(lambda: self.database.connection.sql(typed(self.database, some, as_text)).df())
 
     def stage(self, expressions: dict[str, str]) -> tuple[str, int]:
         """Work out `expressions` for every row, into a database table. Return its name and length."""

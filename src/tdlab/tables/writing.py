@@ -4,7 +4,7 @@ import io
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -95,14 +95,15 @@ def _write_parquet(database: Database, source: Source, file: Path) -> None:
     database.run(f"COPY ({typed(database, source)}) TO ? (FORMAT parquet, USE_TMP_FILE false)", str(file))
 
 
-def typed(database: Database, source: Source) -> str:
+def typed(database: Database, source: Source, as_text: Collection[str] = ()) -> str:
     """A query for the columns under their own names, with text as numbers or flags where nothing is lost by it."""
-    cells = source.cells
-    if source.untyped and (texts := [at for at, kind in enumerate(source.types) if kind == "VARCHAR"]):
+    cells, titles = source.cells, source.titles
+    texts = [at for at, kind in enumerate(source.types) if kind == "VARCHAR" and titles[at] not in as_text]
+    if source.untyped and texts:
         fits = " ".join(f"WHEN bool_and(regexp_full_match(cell, '{it}')) THEN '{to}'" for to, it in _LOSSLESS.items())
         query = f"SELECT place, CASE {fits} ELSE 'VARCHAR' END FROM ({source.melted(texts)}) GROUP BY place"
         for at, kind in database.run(query):
             cells[at] += f"::{kind}"
-    names = [name.replace('"', '""') for name in source.titles]
+    names = [name.replace('"', '""') for name in titles]
     columns = ", ".join(f'{cell} AS "{name}"' for cell, name in zip(cells, names, strict=True))
     return f"SELECT {columns} FROM ({source.query})"
