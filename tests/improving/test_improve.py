@@ -218,3 +218,27 @@ def test_a_learnt_policy_lines_up_with_equal_numbers_where_that_is_clear():
         assert list(policy.predict_proba({"shop": ["a", "a"], "state": states}).max(axis=1) == 1) == known
     with pytest.raises(InputError, match="spells it in two ways"):
         td.evaluate(matching(["0.10", "7"], ["1.5", "1.500"]).assign(shop="a"), policy, **keywords)
+
+
+@pytest.mark.parametrize("name", ["best.csv", "best.tsv", "best.parquet"])
+def test_labels_like_formulas_read_back(name, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    states, actions = ["-30 days", "=a|b\\", "'=a|b\\", "'-5", "-5"], ["-10%", "+10%", "@home", "'@home", "'tis"]
+    rows = matching(states, actions).assign(**{"@shop": "+north"})
+    rows.to_csv("log.csv", index=False)
+    keywords = {"state": "@shop,state", "one_step": True, "discount": 1}
+    td.improve(rows, **keywords).policy.save(name)
+    assert name == "best.parquet" or "'-10%" in Path(name).read_text()
+    assert td.evaluate("log.csv", name, **keywords).value == pytest.approx(1, abs=0.02)
+    pd.DataFrame({"@shop": "+north", "state": [*states, "new", None]}).to_csv("later.csv", index=False)
+    assert main(["predict", name, "later.csv", "--out=chosen.parquet"]) == 0
+    assert list(pd.read_parquet("chosen.parquet").choice[:5]) == actions
+    assert "2 of 7 rows have a label that the policy never saw" in capfd.readouterr().err
+
+
+def test_an_apostrophe_that_only_one_side_kept_is_no_other_label(tmp_path):
+    (wide := tmp_path / "wide.csv").write_text("state,'-10%,'+10%\n'-a,1,0\n'+b,0,1\n")
+    for mark in ("", "'"):
+        rows = matching([f"{mark}-a", f"{mark}+b"], [f"{mark}-10%", f"{mark}+10%"])
+        for policy in (wide, pd.read_csv(wide)):
+            assert td.evaluate(rows, policy, one_step=True, discount=1).value == pytest.approx(1, abs=0.02)

@@ -74,3 +74,5 @@ def choose(model: Path, table: "Table", out: Path | None) -> None:
     likeliest = np.where(chances.any(axis=1), np.array(policy.actions, object)[chances.argmax(axis=1)], None)
     columns = {f"chance_{action}": chances[:, at] for at, action in enumerate(policy.actions)}
     table.write_with({"choice": likeliest, **columns}, out)
+    if unseen := policy.unseen(table):
+        say(f"{unseen:,} of {len(chances):,} rows have a label that the policy never saw, so their choice is a guess.")

@@ -23,8 +23,8 @@ from tdlab.fitting.folds import FEATURES, LABEL, Part
 from tdlab.logs import Log, Policy, read_policy
 from tdlab.logs.policy import normalised
 from tdlab.tables import Table, read_table
-from tdlab.tables.cells import split_label
-from tdlab.tables.writing import table_format
+from tdlab.tables.cells import joined_label, split_label
+from tdlab.tables.writing import SEPARATORS, table_format, unescaped
 
 _FEWEST_TAKEN, _LEAST_SHARE_OF_USUAL = 2, 0.1
 """An action is supported if the label shows it so often, and the other columns leave it so much of its chance."""
@@ -80,6 +80,14 @@ class LearntPolicy:
             chances[~table.fetch(staged, 0, rows)["free"]] = self.available[1]
         return chances
 
+    def unseen(self, table: Table) -> int:
+        """How many rows have a label or a text that it learnt nothing about."""
+        texts = [FEATURES + self.source.feature_columns.index(name) for name in self.source.levels]
+        return sum(
+            int(np.sum((self._rows(inputs) == self.counts.shape[0] - 1) | (inputs[:, texts] < 0).any(axis=1)))
+            for inputs in self.source.inputs(table)
+        )
+
     def chances(self, inputs: Floats) -> Floats:
         """The same, from rows of inputs."""
         pieces = (inputs[rows] for rows in slices(len(inputs), len(self.actions) + inputs.shape[1]))
@@ -115,6 +123,9 @@ class LearntPolicy:
         )
         columns = {name: parts[chances.row, at] for at, name in enumerate(self.source.state_columns)}
         action = {"action": np.array(self.actions, object)[chances.col]}
+        if table_format(path) in SEPARATORS:  # Reading takes an apostrophe off, so a label's own needs a second.
+            for cells in (*columns.values(), *action.values()):
+                cells[:] = [cell if unescaped(cell) == cell else f"'{cell}" for cell in cells]
         read_table(columns or action).write_with((action if columns else {}) | {"probability": chances.data}, path)
 
     def _to_archive(self) -> Contents:
@@ -182,7 +193,10 @@ def _from_table(table: Table) -> LearntPolicy:
         np.concatenate([batch[part] for batch in table.batches(*columns)])
         for part, columns in ((0, [keys]), (0, ["action"]), (1, [(), "probability"]))
     )
-    (states, rows), (actions, columns) = (np.unique(each.astype(str), return_inverse=True) for each in (state, action))
+    (states, rows), (actions, columns) = (
+        np.unique([joined_label(table.as_meant(str(label), parts)) for label in labels], return_inverse=True)
+        for labels, parts in ((state, len(keys)), (action, 1))
+    )
     counts = with_total(normalised(sparse.csr_array((chances[:, 0], (rows, columns))), lambda at: table.name))
     nothing = ActionScores(Encoder(()), np.zeros((1, len(actions))))
     source = StateColumns(keys, tuple(states.tolist()) * bool(keys))

@@ -102,7 +102,7 @@ def _read(table: Table, log: Log, keys: list[int]) -> tuple[dict[tuple[str, ...]
     for row, label in enumerate(np.concatenate([labels for labels, _ in batches]), 1):
         if label is None and keys + action:
             raise table.error(row, None, "its state or action is blank. Fill it in, or remove the row.")
-        cells = tuple(split_label(label, len(keys + action)))
+        cells = table.as_meant(label, len(keys + action))
         if seen.setdefault(cells, row) != row:
             raise table.error(
                 row,
@@ -118,7 +118,7 @@ def _read(table: Table, log: Log, keys: list[int]) -> tuple[dict[tuple[str, ...]
     else:  # A pivot table leaves blank the actions that a state never takes.
         matrix = sparse.vstack([sparse.csr_array(np.where(np.isnan(each), 0, each)) for _, each in batches], "csr")
     matrix = normalised(matrix, lambda at: f"{table.name}, the state of row {np.argmax(state == at) + 1}")
-    return states, list(names) or table.cells.labels([table.columns[at] for at in numbers]), matrix
+    return states, list(names) or table.cells.labels([table.as_meant(table.columns[at])[0] for at in numbers]), matrix
 
 
 def _refuse_lookalikes(policy: str, log: Log, actions: tuple[str, ...], named: set[str]) -> None:

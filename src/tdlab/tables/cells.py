@@ -75,6 +75,11 @@ def split_label(label: str, parts: int) -> list[str]:
     return [re.sub(r"\\(.)", r"\1", part) for part in re.findall(r"(?:\\.|[^|])+", label, re.DOTALL)]
 
 
+def joined_label(cells: Sequence[str]) -> str:
+    """The label that `split_label` takes apart."""
+    return cells[0] if len(cells) == 1 else "|".join(re.sub(r"[\\|]", r"\\\g<0>", cell) for cell in cells)
+
+
 def _dated(text: str, date: str) -> str:
     """SQL for the microseconds that `text` spells as one of `_DATES`, with any marks and any time of day."""
     formats = [day + clock for day in (date.replace("%Y", "%y"), date) for clock in _CLOCKS]

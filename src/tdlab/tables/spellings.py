@@ -6,13 +6,14 @@ from collections.abc import Hashable, Iterable, Sequence
 from decimal import Decimal
 
 from tdlab.tables.cells import split_label
+from tdlab.tables.writing import unescaped
 
 _QUANTITY = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d{1,3})?")
 
 
 def meaning(cell: str) -> Hashable:
-    """The same for equal numbers. A code such as 007 is no number."""
-    return Decimal(cell) if _QUANTITY.fullmatch(cell) else cell
+    """The same for equal numbers, and with or without a spreadsheet's apostrophe. A code such as 007 is no number."""
+    return Decimal(cell) if _QUANTITY.fullmatch(cell) else unescaped(cell)
 
 
 def respelled(labels: Sequence[str], known: Iterable[str], parts: int = 1) -> list[str]:

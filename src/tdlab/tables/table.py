@@ -13,12 +13,12 @@ from tdlab.arrays import Floats, Integers
 from tdlab.errors import InputError, optional
 from tdlab.files import PathLike
 from tdlab.tables import limits
-from tdlab.tables.cells import Cells
+from tdlab.tables.cells import Cells, split_label
 from tdlab.tables.database import Columns, Database, Source
 from tdlab.tables.dialect import check_decimal
 from tdlab.tables.nesting import opened_out
 from tdlab.tables.sources import open_source, source_name
-from tdlab.tables.writing import typed, with_columns, write
+from tdlab.tables.writing import typed, unescaped, with_columns, write
 
 Names: TypeAlias = str | Sequence[str]
 
@@ -68,7 +68,7 @@ def stacked(columns: Columns, prefix: str, count: int, rows: int) -> Floats:
 
 
 def _folded(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+    return re.sub(r"[\s_-]+", "_", unescaped(name.strip()).casefold())
 
 
 class Table:
@@ -159,6 +159,10 @@ class Table:
                 columns[name] = np.array([np.nan if text is None else codes.get(text, -1) for text in texts], float)
             yield columns["label"], stacked(columns, "x", len(expressions), len(columns["row"]))
         self.database.run(f"DROP TABLE {staged}")
+
+    def as_meant(self, label: str, parts: int = 1) -> tuple[str, ...]:
+        """A label's cells, without the apostrophes that they got when written as text."""
+        return tuple(unescaped(cell) if self.source.untyped else cell for cell in split_label(label, parts))
 
     def distinct(self, labels: Names) -> list[str]:
         """The labels that `batches` would give, once each and without the blank."""

@@ -28,9 +28,18 @@ _LOSSLESS = {
 }
 
 
+def _is_formula(text: str) -> bool:
+    return bool(re.match(_FORMULA, text)) and not re.fullmatch(_NUMBER, text)
+
+
+def unescaped(cell: str) -> str:
+    """Without the apostrophe that `text_cell` adds."""
+    return cell[1:] if cell.startswith("'") and _is_formula(cell.lstrip("'")) else cell
+
+
 def text_cell(text: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
-    text = f"'{text}" if re.match(_FORMULA, text) and not re.fullmatch(_NUMBER, text) else text
+    text = f"'{text}" if _is_formula(text) else text
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
