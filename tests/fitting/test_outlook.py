@@ -86,3 +86,14 @@ def test_what_events_cannot_give_is_refused(payments):
     steps = td.fit(payments, episode="who", state="plan", ends="terminated", discount=0.5, model="linear").model
     with pytest.raises(InputError, match="learnt from events"):
         steps.predict(payments, until=3)
+
+
+def test_a_date_feature_is_read_as_it_was_learnt(payments, tmp_path):
+    dated = payments.assign(joined=payments.plan.map({"basic": "2020-03-15", "plus": "2023-03-15"}))
+    numbered = dated.assign(joined=dated.joined.str.replace("-", "").astype(int))
+    for keywords in ({"period": 1}, {"ends": "terminated"}):
+        keywords |= {"episode": "who", "features": "joined", "discount": 0.5, "model": "linear"}
+        td.fit(dated, **keywords).model.save(path := tmp_path / "model.npz")
+        np.testing.assert_equal(td.load(path).predict(numbered), td.load(path).predict(dated))
+        with pytest.raises(InputError, match="was learnt as plain numbers"):
+            td.fit(numbered, **keywords).model.predict(dated)

@@ -242,3 +242,32 @@ def test_an_apostrophe_that_only_one_side_kept_is_no_other_label(tmp_path):
         rows = matching([f"{mark}-a", f"{mark}+b"], [f"{mark}-10%", f"{mark}+10%"])
         for policy in (wide, pd.read_csv(wide)):
             assert td.evaluate(rows, policy, one_step=True, discount=1).value == pytest.approx(1, abs=0.02)
+
+
+def signups(count=2000):
+    """An offer helps those who signed up by 2022-07-01, and harms the rest."""
+    rng = np.random.default_rng(0)
+    dates, action = (
+        pd.Timestamp("2022-06-01") + pd.to_timedelta(rng.integers(60, size=count), "D"),
+        rng.integers(2, size=count),
+    )
+    reward = action * np.where(dates > "2022-07-01", -1, 1)
+    return pd.DataFrame({"signup": dates, "action": action, "propensity": 0.5, "reward": reward})
+
+
+def test_a_date_feature_stays_one_and_rules_print_it(tmp_path):
+    keywords, dated = {"features": "signup", "one_step": True, "discount": 1}, signups()
+    numbered = dated.assign(signup=dated.signup.dt.strftime("%Y%m%d").astype(int))
+    by_date, by_number = (td.improve(rows, **keywords) for rows in (dated, numbered))
+    assert [rule.where for rule in by_date.rules] == ["signup ≤ 2022-07-01", "signup > 2022-07-01"]
+    assert [rule.where for rule in by_number.rules] == ["signup ≤ 20220701", "signup > 20220701"]
+    by_date.policy.save(path := tmp_path / "policy.npz")
+    for cells in (["2022-06-05", "2022-07-25"], ["20220605", "20220725"], [20220605, 20220725]):
+        assert td.load(path).predict_proba({"signup": cells}).tolist() == [[0, 1], [1, 0]]
+    with pytest.raises(InputError, match=r"row 1.*this feature is a date"):
+        td.load(path).predict_proba({"signup": [19000]})
+    with pytest.raises(InputError, match="holds dates, but was learnt as plain numbers"):
+        by_number.policy.predict_proba(dated)
+    for rows, choice in ((dated, by_number), (numbered, by_date)):
+        with pytest.raises(InputError, match="holds dates in one of"):
+            td.evaluate(rows, choice.policy, **keywords)

@@ -27,17 +27,19 @@ class StateColumns:
     feature_columns: tuple[str, ...] = ()
     levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     counter: tuple[Any, ...] | None = None
+    dates: tuple[str, ...] | None = None  # Older files don't say.
 
     @classmethod
     def of(cls, log: Log, timed: bool) -> Self:
-        return cls(log.state_columns, log.states, log.feature_columns, log.levels, log.counter if timed else None)
+        counter = log.counter if timed else None
+        return cls(log.state_columns, log.states, log.feature_columns, log.levels, counter, log.dates)
 
     def inputs(self, table: Table) -> Iterator[Floats]:
         """Batches of rows, laid out as a part's states. An unknown label or text is -1."""
         codes = self._codes(table) if self.states else {}
         counter: Any = (*self.counter, 1.0)[:3] if self.counter else (0.0, 1.0)
         *time, origin, length = counter
-        for label, values in table.batches(self.state_columns, self.feature_columns, self.levels, time):
+        for label, values in table.batches(self.state_columns, self.feature_columns, self.levels, time, self.dates):
             step = np.round((values[:, -1] - origin) / length) if time else np.zeros(len(values))
             known = [codes.get(each, -1) for each in label] if self.states else np.zeros(len(values))
             yield np.column_stack([known, step, values[:, : len(self.feature_columns)]])
@@ -74,6 +76,11 @@ class StateColumns:
         for at, (column, place) in enumerate(zip(self.feature_columns, places, strict=True)):
             if (column in self.levels) != (log.feature_columns[place] in log.levels):
                 raise InputError(f"{column!r} holds text in one of {name} and {log.name}, and numbers in the other.")
+            if self.dates is not None and (column in self.dates) != (log.feature_columns[place] in log.dates):
+                raise InputError(
+                    f"{column!r} holds dates in one of {name} and {log.name}, and plain numbers in the other, which "
+                    "20240131 is too. Write the dates like 2024-01-31 in both."
+                )
             if column in self.levels:
                 texts[at] = np.append(_recoded(log.levels[log.feature_columns[place]], self.levels[column]), np.nan)
 

@@ -86,7 +86,7 @@ class ValueModel:
     def outlook(self, events: Table, until: object) -> Outlook:
         if self.recipe is None:
             raise InputError("--until is for a model that was learnt from events, with --period. Leave it out.")
-        return Outlook(events, until, self.recipe, self.source.levels, self.values)
+        return Outlook(events, until, self.recipe, self.source, self.values)
 
     def values(self, inputs: Floats) -> Floats:
         """Of rows of inputs."""

@@ -1,13 +1,14 @@
 """What each episode of a table of events is still worth."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
 
 from tdlab.arrays import Floats
 from tdlab.errors import InputError
 from tdlab.files import PathLike
+from tdlab.fitting.columns import StateColumns
 from tdlab.fitting.folds import FEATURES
 from tdlab.logs.events import Events
 from tdlab.logs.recipe import Recipe, event_roles
@@ -24,11 +25,12 @@ class Outlook:
         table: Table,
         until: object,
         recipe: Recipe,
-        levels: Mapping[str, tuple[str, ...]],
+        learnt: StateColumns,
         values: Callable[[Floats], Floats],
     ) -> None:
         roles, self._database = event_roles(table, recipe.columns), table.database
-        events = Events(table, roles, recipe.period, recipe.until if until is None else until, recipe, levels)
+        end = recipe.until if until is None else until
+        events = Events(table, roles, recipe.period, end, recipe, learnt.levels, learnt.dates)
         ids = events.ids()
         if "value" in map(str.casefold, ids.names):
             raise InputError(f"{table.name} names its episodes in a column 'value'. Rename that column.")

@@ -1,5 +1,6 @@
 """A learnt policy as a few rules that a person can follow: a shallow tree, whose leaves take their best action."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +41,7 @@ class Rules:
         self._names = source.state_columns + source.feature_columns
         self._levels = [levels for levels, _ in coded] + [source.levels.get(name) for name in source.feature_columns]
         columns, gains = self._columns(inputs), np.nan_to_num(policy.advantages(inputs)[0], neginf=0)
+        self._whole = [not (column % 1 > 0).any() for column in columns.T]
         best, ranked = gains.argmax(axis=1), np.sort(np.pad(gains, ((0, 0), (0, 1))), axis=1)
         targets = [best == action for action in np.argsort(-np.bincount(best))[:_MOST_TRIED]] + [best]
         trees = [self._grown(columns, target, ranked[:, -1] - ranked[:, -2]) for target in targets]
@@ -108,10 +110,19 @@ class Rules:
             listed = [levels[int(code)] for code in str(node["threshold"]).split("||")]
             some = "one of " * (len(listed) > 1) + ", ".join(listed)
             return f"{name} is {some}", f"{name} is not {some}"
-        threshold = f"{node['threshold']:.4g}" if abs(node["threshold"]) > 1e-30 else "0"
+        if node["missing_type"] == "NaN" and node["threshold"] >= 1e300:
+            return f"{name} is not blank", f"{name} is blank"
+        threshold = self._spelled(node["threshold"], node["split_feature"])
         sides = [f"{name} ≤ {threshold}", f"{name} > {threshold}"]
         if node["missing_type"] == "NaN":
-            if node["threshold"] >= 1e300:
-                return f"{name} is not blank", f"{name} is blank"
             sides[not node["default_left"]] += " (or blank)"
         return sides[0], sides[1]
+
+    def _spelled(self, threshold: float, at: int) -> str:
+        """Whole days and large numbers are rounded down, which keeps each on its side."""
+        if self._names[at] in (self._policy.source.dates or ()):
+            unit, per_day = ("D", 1) if self._whole[at] else ("s", 86_400)
+            return str(np.array(math.floor(threshold * per_day), f"datetime64[{unit}]"))
+        if 1e3 <= abs(threshold) < 1e15:
+            return str(math.floor(threshold))
+        return f"{threshold:.4g}" if abs(threshold) > 1e-30 else "0"

@@ -29,7 +29,7 @@ class Events(Spool):
     """The steps of a table of events. A step's state is its episode's history, and its columns as last seen.
 
     Args:
-        recipe: With `levels`, what an earlier table settled.
+        recipe: With `levels` and `dates`, what an earlier table settled.
 
     Attributes:
         rows: The number read.
@@ -37,6 +37,7 @@ class Events(Spool):
         note: If the table seems to stop before `until`, a clause that says so.
         names: Of the state's features.
         levels: The texts of those that hold any.
+        dates: Those that hold dates.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Events(Spool):
         until: object,
         recipe: Recipe | None = None,
         levels: Mapping[str, tuple[str, ...]] | None = None,
+        dates: Sequence[str] | None = None,
     ) -> None:
         super().__init__(0)
         self._table, self._roles, database = table, roles, table.database
@@ -55,10 +57,10 @@ class Events(Spool):
         time, where = table.cells.time(at), f"{table.name}, column {table.columns[at]!r}"
         if time.ambiguous:
             raise InputError(f"{where}: the dates could be day first or month first. Say which with --time-format.")
-        kinds = table.cells.kinds(self._held)
-        for k, name in enumerate(held):
-            text = self._held[k] in roles["state"] or kinds[k] == "text" if levels is None else name in levels
-            kinds[k] = "text" if text else "date" if kinds[k] == "date" else "number"
+        found = zip(self._held, table.cells.kinds(self._held), strict=True)
+        worded = roles["state"] + [at for at, kind in found if kind == "text"]
+        kinds = table.kinds_as_learnt(self._held, worded if levels is None else [*map(table.position, levels)], dates)
+        self.dates = tuple(name for name, kind in zip(held, kinds, strict=True) if kind == "date")
         moment = f"({time.sql}) // {time.per_second // 10**6}" if time.per_second else f"({time.sql})::DOUBLE"
         staged, self.rows = table.stage(self._expressions(kinds) | {"time": moment})
         if not self.rows:

@@ -36,6 +36,7 @@ class Log:
         state_columns: The columns that make up a state's label, if any.
         feature_columns: The other columns that describe a state, if any.
         levels: For each of those that holds text, its texts.
+        dates: Those that hold dates, which are read as days since 1970.
         timing: The column of times and their usual step, if it has one.
         uneven: Whether an episode's rows are unevenly spaced in time.
         counter: The column of times, its first value and its step, if in every episode it counts the steps from that.
@@ -64,6 +65,7 @@ class Log:
     state_columns: tuple[str, ...]
     feature_columns: tuple[str, ...]
     levels: dict[str, tuple[str, ...]]
+    dates: tuple[str, ...]
     timing: Timing | None
     uneven: bool
     counter: tuple[str, float, float] | None
@@ -209,6 +211,7 @@ def read_log(
             f"{table.name} has no usable step: no row is terminal or has a successor. Check --episode, add a "
             "next_state column, or give --ends terminated if the episodes finished."
         )
+    kinds = zip(roles["features"], table.cells.kinds(roles["features"]), strict=True)
     return Log(
         name=table.name,
         reading=roles.described(table),
@@ -218,6 +221,7 @@ def read_log(
         state_columns=tuple(table.columns[at] for at in roles["state"]),
         feature_columns=tuple(table.columns[at] for at in roles["features"]),
         levels={table.columns[roles["features"][k]]: levels for k, levels in coding.items() if isinstance(k, int)},
+        dates=tuple(table.columns[at] for at, kind in kinds if kind == "date"),
         timing=timing,
         uneven=tally.single_steps < tally.spans,
         counter=tally.counter(timing),
@@ -257,6 +261,7 @@ def _of_events(table: Table, given: dict[str, Any]) -> Log:
         state_columns=(),
         feature_columns=events.names,
         levels=events.levels,
+        dates=events.dates,
         timing=events.timing,
         uneven=False,
         counter=None,

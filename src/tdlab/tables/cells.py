@@ -102,6 +102,7 @@ class Cells:
         self._time_format = time_format
         self._names = database.bind(source.titles)
         self.decimal = decimal
+        self._kinds: dict[int, Kind] = {}
         self._missing = ""
         if missing:
             spelled = f"SELECT trim(unnest({database.bind(list(missing))})) AS marker"
@@ -141,7 +142,8 @@ class Cells:
 
     def kinds(self, columns: Sequence[int]) -> list[Kind]:
         """What most of each column's cells hold, of those that hold anything."""
-        found: dict[int, Kind] = {at: "number" for at in columns if self.is_number(at)}
+        found = self._kinds
+        found |= {at: "number" for at in columns if self.is_number(at)}
         for limit in (f"LIMIT {_ROWS_TO_TELL_KIND}", ""):
             if not (unknown := [at for at in columns if at not in found]):
                 break
@@ -159,7 +161,11 @@ class Cells:
         if kind != "date":
             return self.label([at]) if kind == "text" else self.number(at, " If it holds labels, name it with --state.")
         time = self.try_time(at)
-        days = f"coalesce({time.sql} / {86_400.0 * (time.per_second or 1)}, {self._refuse(at, NOT_A_TIME)})"
+        if time.per_second:
+            days = f"coalesce({time.sql} / {86_400.0 * time.per_second}, {self._refuse(at, NOT_A_TIME)})"
+        else:
+            problem = "is read as a plain number, but this feature is a date. Write every cell like 2024-01-31."
+            days = f"{self._refuse(at, problem)}::DOUBLE"
         return self._unless_missing(at, f"if(coalesce(lower({self._text(at)}), '') IN {_NO_NUMBER}, NULL, {days})")
 
     def try_number(self, at: int) -> str:

@@ -13,7 +13,7 @@ from tdlab.arrays import Floats, Integers
 from tdlab.errors import InputError, optional
 from tdlab.files import PathLike
 from tdlab.tables import limits
-from tdlab.tables.cells import Cells, split_label
+from tdlab.tables.cells import Cells, Kind, split_label
 from tdlab.tables.database import Columns, Database, Source
 from tdlab.tables.dialect import check_decimal
 from tdlab.tables.nesting import opened_out
@@ -131,22 +131,19 @@ class Table:
         numbers: Names = (),
         levels: Mapping[str, Sequence[str]] | None = None,
         time: Names = (),
+        dates: Sequence[str] | None = None,
     ) -> Iterator[tuple[NDArray[np.object_], Floats]]:
         """Yield, in the table's order, each row's label (None if blank) and its numbers (NaN if missing).
 
         The number of a column that has `levels` is the place of its text among them, or -1. Then comes the `time`,
-        in seconds if it is a date.
+        in seconds if it is a date. If `dates` is given, those of the `numbers` must be dates, and no others.
         """
         parts, numeric = self.select(labels), self.select(numbers)
         places = {
             self.position(name): {text: at for at, text in enumerate(own)} for name, own in (levels or {}).items()
         }
-        # What was a number must still be one, or a date.
-        kinds = {at: kind for at, kind in zip(numeric, self.cells.kinds(numeric), strict=True) if kind == "date"}
-        expressions = {
-            f"x{k}": self.cells.feature(at, "text" if at in places else kinds.get(at, "number"))
-            for k, at in enumerate(numeric)
-        }
+        kinds = self.kinds_as_learnt(numeric, places, dates)
+        expressions = {f"x{k}": self.cells.feature(at, kinds[k]) for k, at in enumerate(numeric)}
         for at in self.select(time):
             moment = self.cells.try_time(at)
             expressions[f"x{len(expressions)}"] = f"({moment.sql})::DOUBLE / {moment.per_second or 1}"
@@ -159,6 +156,20 @@ class Table:
                 columns[name] = np.array([np.nan if text is None else codes.get(text, -1) for text in texts], float)
             yield columns["label"], stacked(columns, "x", len(expressions), len(columns["row"]))
         self.database.run(f"DROP TABLE {staged}")
+
+    def kinds_as_learnt(
+        self, columns: Sequence[int], texts: Collection[int], dates: Sequence[str] | None
+    ) -> list[Kind]:
+        """Numbers, but for the `texts` and `dates`. Where the dates aren't known, they are those that seem so."""
+        found = dict(zip(columns, self.cells.kinds(columns), strict=True))
+        seeming = {at for at in columns if found[at] == "date" and at not in texts}
+        dated = seeming if dates is None else set(map(self.position, dates))
+        if wrong := seeming - dated:
+            raise InputError(
+                f"{self.name}, column {self.columns[min(wrong)]!r} holds dates, but was learnt as plain numbers, "
+                "which 20240131 is too. Give it as numbers here, or learn again from dates like 2024-01-31."
+            )
+        return ["text" if at in texts else "date" if at in dated else "number" for at in columns]
 
     def as_meant(self, label: str, parts: int = 1) -> tuple[str, ...]:
         """A label's cells, without the apostrophes that they got when written as text."""
