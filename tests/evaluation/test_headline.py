@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import tdlab as td
-from tdlab.evaluation.gain import LOGGED, PRODUCTS, TRACE_DECAYS, Gain
+from tdlab.evaluation.gain import LOGGED, PRODUCTS, TRACE_DECAYS, UNSHRUNK, Gain
 from tdlab.evaluation.statistic import Statistic, simultaneous_level
 from tdlab.evaluation.views import TIMED, views_of
 from tdlab.fitting.discounting import Discount
@@ -52,7 +52,8 @@ def test_the_scores_are_the_formula_of_the_manual():
     )
     part = folds.sample[0]
     control = np.random.default_rng(0).normal(size=len(part))
-    scores, found = gain.scores(part, ratios(part), control), gain.nuisances(part)
+    other = np.random.default_rng(1).normal(size=len(part.states))
+    scores, found = gain.scores(part, ratios(part), control, other), gain.nuisances(part)
     for rows in np.arange(len(part)).reshape(-1, 4):
         v, u = (np.append(each[rows], 0) for each in (found.logged_values, found.gains))
         w, rho, rewards, g = found.weights[rows], ratios(part)[rows], part.steps.reward[rows], control[rows]
@@ -65,6 +66,9 @@ def test_the_scores_are_the_formula_of_the_manual():
             assert_allclose(
                 scores[decay][cluster], u[0] + w @ inner + (1 - decay) * (w - discounts) @ advantages, atol=1e-5
             )
+        f = np.append(other[rows], 0)
+        inner = (rho - 1) * errors + rho * (0.9 * f[1:] - f[:-1]) + g
+        assert_allclose(scores[UNSHRUNK][cluster], f[0] + w @ inner + (w - discounts) @ errors, atol=1e-5)
         robust = 0.0
         for t in reversed(range(4)):  # The doubly robust recursion.
             robust = v[t] + u[t] + g[t] + rho[t] * (rewards[t] + 0.9 * robust - v[t] - u[t])

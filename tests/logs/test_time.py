@@ -103,3 +103,15 @@ def test_two_events_at_one_time_keep_their_money():
     with pytest.raises(InputError, match="--ties keep"):
         td.read_log(orders, ends="terminated")
     assert td.fit(orders, discount=1, ends="terminated", ties="keep").mean_start_value == pytest.approx(35)
+
+
+def test_a_record_that_stops_on_a_date_does_not_favour_short_gaps():
+    rng, people, visits = np.random.default_rng(0), 6000, 60
+    gaps = rng.choice([2, 120], (people, visits), p=[0.7, 0.3])
+    days = rng.integers(0, 365, (people, 1)) + np.cumsum(gaps, axis=1) - gaps
+    rows = pd.DataFrame({"episode": np.repeat(np.arange(people), visits), "t": days.ravel(), "state": "a", "reward": 1})
+    seen, onward = rows[rows.t < 365], 0.7 * 0.8 ** (2 / 30) + 0.3 * 0.8 ** (120 / 30)
+    result = td.fit(seen, discount=0.8, discount_per=30, ends="truncated", model="linear")
+    # A discount's standard deviation is 0.26, and only the rows with room for a long gap show its mean.
+    error = 0.26 / (seen.t < 365 - 120).sum() ** 0.5 / (1 - onward) ** 2
+    assert result.mean_start_value == pytest.approx(1 / (1 - onward), abs=4 * error)

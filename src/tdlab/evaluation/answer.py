@@ -40,6 +40,8 @@ def answer(
         bounds[kind] = bounds[kind][0] - high, bounds[kind][1] - low
     bounds = {kind: own for kind, own in (bounds | {CUT_OFF: gain_tail}).items() if any(own)}
     gain = interval(gains, levels[0], unseen[0], list(bounds.values()))
+    if ends and abs(estimate.value - value) > ends[1] - ends[0] + 1e-6 * abs(value):
+        why_none = why_none or notes.IMPOSSIBLE
     if why_none or not any(survey.rewards):
         gain = ends = None
     down, up = toward(value, survey.possible, exposure.unsupported - exposure.avoided)

@@ -16,7 +16,7 @@ from tdlab.fitting.survey import Interval
 from tdlab.fitting.target import Target
 
 AVOIDED, UNLOGGED, PROPENSITIES, CUT_OFF = "avoided actions", "unlogged actions", "estimated propensities", "cut-off"
-_GAPS_SHOWN, _STANDARD_ERRORS, _POWER = 10, 3, 0.8
+_GAPS_SHOWN, _THREE_SIGMA, _POWER = 10, 0.0027, 0.8
 _UNSEEN_EVENTS = 3
 """The rule of three: an event that is expected more often than this fails to show only 5% of the time."""
 
@@ -73,9 +73,8 @@ class Exposure:
         log, count, scale = folds.log, episodes.sum(), folds.discounts.scale
         # Ratios average 1, less the policy's chance of actions that the logging policy avoids.
         shortfall = ratio(sums["shortfall"], episodes)
-        missing = (
-            shortfall.value if folds.count > 1 and shortfall.value > _STANDARD_ERRORS * shortfall.error + 1e-9 else 0.0
-        )
+        least, _ = shortfall.interval(_THREE_SIGMA) or (0, 0)
+        missing = shortfall.value if folds.count > 1 and least > 1e-9 else 0.0
         gaps, known = sparse.coo_array(sums["gaps"] / count), sums["avoided"] / count
         listed = [
             Gap(log.states[gaps.row[at]] if log.states else None, target.policy.actions[gaps.col[at]], chance)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tdlab.arrays import Floats, Integers, as_dense, summed
+from tdlab.arrays import Floats, Integers, summed
 from tdlab.evaluation.advantages import ActionEncoder, Advantages
 from tdlab.evaluation.bounds import Exposure, exposure_sums
 from tdlab.evaluation.classical import Classical, EpisodeWeights
@@ -15,6 +15,7 @@ from tdlab.evaluation.dials import Ladder, Setting
 from tdlab.evaluation.gain import Gain, Sums
 from tdlab.evaluation.propensities import Propensities
 from tdlab.evaluation.result import Estimate
+from tdlab.evaluation.specification import has_delayed_effects, predicts_td_errors
 from tdlab.evaluation.statistic import Statistic, by_cluster, midway, width
 from tdlab.evaluation.views import ENDLESS, POOLED, TIMED, Level, views_of
 from tdlab.features import FeatureMap
@@ -34,7 +35,7 @@ _ROWS_PER_COLUMN, _MOST_LINEAR = 50, 512
 """More columns make the linear systems noisy, and slow. The trees still read them all."""
 _MOST_HELD = 4_000_000
 """Products of a dense feature with any other. Each takes some 250 bytes in the sums of all the folds."""
-_TREE_TRACE_DECAY, _STANDARD_ERRORS = 0.8, 2.5
+_TREE_TRACE_DECAY = 0.8
 _RECENT, _LARGEST_RATIO = 0.7, 10.0
 
 
@@ -47,6 +48,7 @@ class Findings:
         values: Likewise, for the policy's value.
         tails: The parts of the gain and of the value that lie beyond the end of the records.
         baseline: The exposure of the policy that the gains are over, unless that is the logging policy.
+        delayed: Whether its actions, or the baseline's, have effects that the state doesn't carry.
         ladders, exposures, weights: For use as a baseline: at every setting. Weights are of each reward in the value.
     """
 
@@ -59,6 +61,7 @@ class Findings:
     ratio_diagnostics: dict[str, float | None]
     settings: dict[str, float | str]
     baseline: Exposure | None
+    delayed: bool
     ladders: dict[Block | None, Ladder]
     exposures: dict[str, Exposure]
     weights: Callable[[Part, str], Floats]
@@ -89,7 +92,7 @@ class Evaluator:
         # If the state leaves out something that earlier rewards tell, they may help as features. But they are also
         # moved by actions, and only true propensities can take that out. So both ways are tried, if there are any.
         earlier = history(folds)
-        self._markov = not (folds.history and self._predicts_td_errors(earlier, timed.encoder(self._encoder)))
+        self._markov = not (folds.history and predicts_td_errors(folds, earlier, timed.encoder(self._encoder)))
         self._histories: list[Block | None] = [None] if self._markov or not log.has_propensities else [None, earlier]
         if discount.average and not self._markov:  # In the long run, only what lasts matters.
             self._histories = [None, Level(np.array([STEP]), folds.surprises)]
@@ -109,16 +112,17 @@ class Evaluator:
 
         self._solve(gains, classical, ratios)
         advantages = Advantages(folds, target, actions, gains[None, self._fullest].td_errors)
+        delayed = has_delayed_effects(folds, gains[None, self._fullest], ratios) or bool(baseline and baseline.delayed)
         progress(0.7)
 
         ends = {POOLED, self._fullest}
 
         def scores(part: Part) -> tuple[Any, ...]:
-            control, own = advantages.control(part), ratios(part)
+            control, own, unshrunk = advantages.control(part), ratios(part), gains[None, POOLED].unshrunk(part)
             theirs = {time: baseline.weights(part, time) if baseline else None for time in ends}
             return (
                 by_cluster(folds, part, np.zeros(len(part)), 1 / folds.discounts.scale),
-                {key: gain.scores(part, own, control) for key, gain in gains.items()},
+                {key: gain.scores(part, own, control, unshrunk) for key, gain in gains.items()},
                 {
                     time: exposure_sums(folds, target, part, own, gains[None, time].nuisances(part), theirs[time])
                     for time in ends
@@ -137,10 +141,10 @@ class Evaluator:
             for history in self._histories
         }
         compared = {key: own.against(baseline.ladders[key]) if baseline else own for key, own in ladders.items()}
-        spans = {history: ladder.choose(self._markov) for history, ladder in compared.items()}
+        spans = {history: ladder.choose(self._markov, delayed) for history, ladder in compared.items()}
         # An error that two policies share leaves their difference alone, so the value also spans its own choice.
         values = {
-            key: [own.logged + own.gains[each] for each in (next(iter(spans[key])), *own.choose(self._markov))]
+            key: [own.logged + own.gains[each] for each in (next(iter(spans[key])), *own.choose(self._markov, delayed))]
             for key, own in ladders.items()
         }
         if isinstance(history := self._histories[-1], Level):
@@ -170,6 +174,7 @@ class Evaluator:
                 "ridge": advantages.ridge,
             },
             baseline=baseline.exposures[time] if baseline else None,
+            delayed=delayed,
             ladders=ladders,
             exposures=exposures,
             weights=lambda part, time: gains[None, time].nuisances(part).weights * ratios(part),
@@ -181,7 +186,9 @@ class Evaluator:
 
         def solve(time: str, fold: int, sums: Sums) -> None:
             for gain in (gains[each, time] for each in self._histories):
-                gain.solve(fold, *fullest[time].narrowed(sums, gain.encoder))
+                gain.solve(fold, *(own := fullest[time].narrowed(sums, gain.encoder)))
+                if gain is gains[None, POOLED]:
+                    gain.solve_unshrunk(fold, own[1])
 
         def solve_from(sums: dict[int, Sums], time: str) -> None:
             list(mapped(lambda fold: solve(time, fold, without(sums, fold)), sums))
@@ -207,22 +214,6 @@ class Evaluator:
             return encoder
         critic = Critic.on_sample(self.folds, encoder, ratios, encoder.ridge(3, 3))
         return encoder.plus(trees_for_residuals(self.folds, self._booster, critic.values, ratios, _TREE_TRACE_DECAY))
-
-    def _predicts_td_errors(self, block: Block, encoder: Encoder) -> bool:
-        """A specification test: if the state sums up the past, nothing earlier is correlated with a TD error."""
-        folds, critic = self.folds, Critic.on_sample(self.folds, encoder, on_policy, encoder.ridge(1, 0.1))
-
-        def products(part: Part) -> Floats:
-            errors = part.td_errors(critic.values(part))
-            return np.array(
-                [by_cluster(folds, part, column[: len(part)] * errors) for column in as_dense(block.encode(part)).T]
-            )
-
-        sums = whole(folds.reduce_sample(products))
-        return any(
-            abs(each.sum()) > _STANDARD_ERRORS * np.linalg.norm(each) + 1e-6 * folds.survey.reward_spread
-            for each in sums
-        )
 
     def _occupancy_trees(self, ratios: Ratios) -> Trees | None:
         """A feature that tells where the policy goes more than the log does: the recent steps' mean ratio."""

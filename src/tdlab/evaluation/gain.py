@@ -7,12 +7,14 @@ docs/evaluate.md derives the score. With everything fitted on other folds, an ep
 It is the performance difference lemma, made doubly robust as in double reinforcement learning.
 """
 
+import contextlib
 import functools
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from tdlab.arrays import Floats
+from tdlab.errors import InputError
 from tdlab.evaluation.statistic import by_cluster
 from tdlab.evaluation.views import View
 from tdlab.fitting.critic import one_step_moments, split
@@ -23,10 +25,11 @@ from tdlab.solvers.fixed_point import System
 from tdlab.solvers.moments import Moments
 
 TRACE_DECAYS = (0.0, 0.4, 0.65, 0.8, 0.9, 1.0)
-LOGGED, PRODUCTS = "logged", "products"
+LOGGED, PRODUCTS, UNSHRUNK = "logged", "products", "unshrunk"
 # These were chosen on the tuning worlds of benchmarks/calibration.py. Ridges are in rows: on labels, and on the rest.
 _RIDGES, _OFF_POLICY_RIDGES, _DAMPING = (0.2, 0.1), (4.0, 1.0), 0.5
 _LEAST_VARIANCE = 0.01
+_SLIGHT_RIDGES = (1e-4, 1e-4)
 
 Scores: TypeAlias = dict[str | float, Floats]
 Sums: TypeAlias = tuple[Moments, Moments, Floats, float]
@@ -52,6 +55,7 @@ class Gain:
     def __init__(self, folds: Folds, view: View, encoder: Encoder) -> None:
         self._folds, self.view, self.encoder = folds, view, view.encoder(encoder)
         self._weights: dict[int, Floats] = {}
+        self._unshrunk: dict[int, Floats] = {}
 
     def sums(self, part: Part, ratios: Floats) -> Sums:
         """LSTD's under the logging policy and under the target; the first states' features; and the squared ratios."""
@@ -76,6 +80,19 @@ class Gain:
         values, weights = factors.solve(logged.b), factors.adjoint(starts)
         gains, shifts = self._departure(logged, target, values, weights, squares / logged.rows)
         self._weights[fold] = np.column_stack([values, gains, weights, weights + shifts])
+
+    def solve_unshrunk(self, fold: int, target: Moments) -> None:
+        """Undo the ridge, which ends any loop that the policy would stay in and the log soon leaves."""
+        values = self._weights[fold][:, :2].sum(axis=1)
+        with contextlib.suppress(InputError):  # If there is no solution, there is nothing to check by.
+            values += System(target).factors(self.encoder.ridge(*_SLIGHT_RIDGES)).solve(target.b - target.a @ values)
+        self._unshrunk[fold] = values
+
+    def unshrunk(self, part: Part) -> Floats:
+        """U without the ridge, as far as returns allow."""
+        limits = np.divide(self._folds.survey.limits, self._folds.discounts.scale)
+        values = np.clip(self.encoder.encode(part) @ self._unshrunk[part.fold], *limits)
+        return np.asarray(values - self.nuisances(part).logged_values)
 
     @functools.cached_property
     def _starts(self) -> Floats:
@@ -122,7 +139,7 @@ class Gain:
         values = self.encoder.encode(part) @ np.column_stack(weights)
         return np.column_stack([part.td_errors(each, self.view.continuation(part)) for each in values.T])
 
-    def scores(self, part: Part, ratios: Floats, control: Floats) -> Scores:
+    def scores(self, part: Part, ratios: Floats, control: Floats, unshrunk: Floats) -> Scores:
         """By cluster: the logging policy's value, and the gain at each λ. `control` is Σπg - ρg."""
         found, continuation, folds = self.nuisances(part), self.view.continuation(part), self._folds
         errors, gains = part.td_errors(found.logged_values, continuation), found.gains[: len(part)]
@@ -134,6 +151,10 @@ class Gain:
         for decay in TRACE_DECAYS if folds.survey.longest > 1 else TRACE_DECAYS[:1]:
             advantages = part.ahead(errors, decay * continuation)
             scores[decay] = shared + folds.by_cluster(part, (excess + (1 - decay) * shift) * advantages)
+        # If w is the policy's occupancy, any other U gives the same.
+        change = unshrunk - found.gains
+        flows = ratios * (continuation * change[part.successor] - change[: len(part)])
+        scores[UNSHRUNK] = scores[0.0] + by_cluster(folds, part, found.weights * flows, change[: len(part)])
         # The same with w replaced by the product of the episode's ratios so far, which assumes nothing of the state.
         weights, discounts = (part.behind(1.0 * part.steps.first, continuation * each) for each in (ratios, 1))
         scores[PRODUCTS] = by_cluster(folds, part, weights * onward + (weights * ratios - discounts) * errors, gains)

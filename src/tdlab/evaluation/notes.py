@@ -13,6 +13,10 @@ NO_NUMBER = (
     "More episodes like these would not settle it: the bounds on what the log can't show are larger than the "
     "difference seen."
 )
+IMPOSSIBLE = (
+    "There is no interval: the estimate lay far beyond what the rewards allow, so the model does not fit this log. Log "
+    "more of the state, or more of the policy's actions."
+)
 NOT_FITTED = (
     "The policy must not have been fitted to this log, or chosen by looking at it: it would then seem better than it "
     "is. To learn and judge from one log, use tdlab improve, or train= in Python."
@@ -35,6 +39,11 @@ def notes(folds: Folds, found: Findings, bounds: dict[str, Interval]) -> Iterato
         yield (
             "Earlier rewards tell something that the state doesn't. The interval spans two readings of that: effects "
             "that fade slowly, and lasting differences between episodes. To narrow it, log more of the state."
+        )
+    if any(each.unshrunk for each in found.gains):
+        yield (
+            "The policy seems to spend far longer in some states than the log does, as it would in a loop. The "
+            "interval spans two readings: that the logged steps there show how it goes on, and that it soon leaves."
         )
     if CUT_OFF in bounds and max(map(abs, found.tails)) > _LEAST_SHARE_TO_MENTION * abs(found.logged.value):
         yield (

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tdlab import checks
-from tdlab.arrays import Floats
+from tdlab.arrays import Floats, Integers, sums_by
 from tdlab.durations import parse_duration
 from tdlab.errors import InputError
 from tdlab.logs import Log
@@ -11,6 +11,7 @@ from tdlab.logs.steps import Steps, present
 
 _HORIZONS, _SHORTEST_HORIZON = 12, 50
 """How many horizons fit in a log. With more, slow effects are missed; with fewer, the ridge outweighs the discount."""
+_BINS = 512  # A gap is then placed to within a few percent.
 
 
 class Discount:
@@ -28,7 +29,10 @@ class Discount:
     def __init__(self, log: Log, rate: float, per: str | float | None = None) -> None:
         self.rate = self.usual = self.greatest = checks.number("discount", rate, 0, 1)
         self._span, self.note = None if per is None else _span(log, per), ""
+        self._lost_gaps: _LostGaps | None = None
         if self._span:
+            if log.uneven and len(log.censoring):
+                self._lost_gaps = _LostGaps(log, self)
             total, greatest = log.reduce(lambda steps: ((each := self(steps)).sum(), [each.max()]))
             self.usual, self.greatest = total / log.transitions, max(greatest)
         elif log.timing and log.uneven and 0 < self.rate < 1:
@@ -38,11 +42,46 @@ class Discount:
             )
 
     def __call__(self, steps: Steps) -> Floats:
-        return (
-            np.asarray(self.rate ** (present(steps.elapsed) / self._span))
-            if self._span
-            else np.full(len(steps), self.rate)
-        )
+        if not self._span:
+            return np.full(len(steps), self.rate)
+        discounts: Floats = self.rate ** (present(steps.elapsed) / self._span)
+        return discounts * self._lost_gaps(steps) if self._lost_gaps else discounts
+
+
+class _LostGaps:
+    """What to multiply discounts by, since a record that stops on a date shows only the gaps that fit before it.
+
+    The gaps' distribution is Lynden-Bell's estimate for truncated data. A step's factor is the mean discount of all
+    gaps, over that of those that would have been seen from there.
+    """
+
+    def __init__(self, log: Log, discounts: Discount) -> None:
+        moments = log.reduce(lambda steps: [present(steps.moment).min(), _arrivals(steps).max()])
+        self._end, shortest = max(moments), present(log.timing).step / _BINS
+        self._edges = np.geomspace(shortest, max(self._end - min(moments), 2 * shortest), _BINS - 1)
+
+        def sums(steps: Steps) -> Floats:
+            steps = steps[~steps.terminated]
+            gap, room = self._bins(present(steps.elapsed)), self._bins(self._end - present(steps.moment))
+            counts = (np.bincount(each, minlength=_BINS) for each in (gap, np.maximum(room, gap)))
+            return np.array([sums_by(gap, discounts(steps), _BINS), *counts])
+
+        totals, gaps, rooms = log.reduce(sums)
+        at_risk = np.cumsum(gaps) - np.cumsum(rooms) + rooms
+        hazards = gaps / (at_risk + 1)  # The 1 keeps a sparse stretch from ruling out all shorter gaps.
+        shares = hazards * np.append(np.cumprod(1 - hazards[:0:-1])[::-1], 1)
+        seen, means = np.cumsum(shares), np.cumsum(shares * totals / np.maximum(gaps, 1))
+        self._factors = np.divide(means[-1] * seen, means * seen[-1], np.ones(_BINS), where=means > 0)
+
+    def __call__(self, steps: Steps) -> Floats:
+        return np.asarray(self._factors[self._bins(self._end - present(steps.moment))])
+
+    def _bins(self, spans: Floats) -> Integers:
+        return np.searchsorted(self._edges, spans)
+
+
+def _arrivals(steps: Steps) -> Floats:
+    return np.asarray(present(steps.moment) + present(steps.elapsed) * ~steps.terminated)
 
 
 class LongRun(Discount):

@@ -25,6 +25,7 @@ class Steps:
         terminated: Whether nothing follows the step. Its successor is then its own state, as a placeholder.
         truncated: Whether the record breaks off after the step.
         elapsed: The time until the successor: in seconds, if the times are dates.
+        moment: The time of the step, likewise.
         state: An index into `Log.states`.
         next_state: Likewise for the successor.
         features: (n, k) values of `Log.feature_columns`: NaN if blank, and for text an index into `Log.levels`.
@@ -46,6 +47,7 @@ class Steps:
     terminated: Flags
     truncated: Flags
     elapsed: Floats | None = None
+    moment: Floats | None = None
     state: Integers | None = None
     next_state: Integers | None = None
     features: Floats | None = None

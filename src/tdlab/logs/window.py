@@ -78,6 +78,7 @@ class Window:
         if timing:  # Where no row shows when the successor came, it is taken to be a step later.
             spans = timing.moments(following(columns["time"]) - columns["time"])
             columns["elapsed"] = np.where(broken, timing.step, spans)
+            columns["moment"] = timing.moments(columns["time"])
 
     def _strays(self, roles: Roles) -> Flags:
         strays = np.zeros(len(self.flagged), dtype=bool)
