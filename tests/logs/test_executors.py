@@ -141,6 +141,17 @@ def test_a_cluster_gives_the_same_answers(client, tmp_path, monkeypatch):
         assert_allclose(numbers(run(executor=client)), numbers(run()), rtol=1e-7, atol=1e-10)
 
 
+@pytest.mark.parametrize("aim", [{"discount": 0.9}, {"discount": 0.9, "discount_per": 2}, {"average": True}])
+def test_a_cluster_agrees_where_earlier_rewards_are_features(client, tmp_path, monkeypatch, aim):
+    monkeypatch.setattr("tdlab.fitting.folds._SAMPLE_ROWS", 1500)
+    monkeypatch.setattr("tdlab.evaluation.evaluator.predicts_td_errors", lambda *_: True)
+    frame = table().drop(columns="terminated")
+    saved(frame.assign(reward=frame.reward + frame.episode % 7, t=frame.t**2), tmp_path)
+    options = {"policy": POLICY, "ends": "truncated", "gaps": "join", **aim}
+    here, there = (td.evaluate(tmp_path, executor=each, **options) for each in (None, client))
+    assert_allclose(numbers(there), numbers(here), rtol=1e-6, atol=1e-9)
+
+
 @pytest.mark.parametrize("command", ["fit", "evaluate --policy policy.csv", "improve"])
 def test_commands_take_a_scheduler(client, tmp_path, monkeypatch, capfd, command):
     monkeypatch.chdir(saved(table(), tmp_path))

@@ -122,7 +122,7 @@ class Evaluator:
             theirs = {time: baseline.weights(part, time) if baseline else None for time in ends}
             return (
                 by_cluster(folds, part, np.zeros(len(part)), 1 / folds.discounts.scale),
-                {key: gain.scores(part, own, control, unshrunk) for key, gain in gains.items()},
+                tuple(gain.scores(part, own, control, unshrunk) for gain in gains.values()),
                 {
                     time: exposure_sums(folds, target, part, own, gains[None, time].nuisances(part), theirs[time])
                     for time in ends
@@ -131,7 +131,8 @@ class Evaluator:
                 EpisodeWeights.sums(folds, part, own),
             )
 
-        episodes, totals, exposed, others, weights = folds.total(scores)
+        episodes, in_order, exposed, others, weights = folds.total(scores)
+        totals = dict(zip(gains, in_order, strict=True))  # As keys, blocks would come back from a worker as copies.
         folds.forget()
         episode_weights = EpisodeWeights.of(weights, episodes)
         ladders = {

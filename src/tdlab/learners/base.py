@@ -162,7 +162,9 @@ class Learner(Parameters, ABC, Generic[StateType]):
         interest: float = 1.0,
     ) -> Self:
         """Carry on with one transition."""
-        with self._turns.lock:
+        lock = self._turns.lock
+        try:  # `with` would add a fifth to the time of a small step.
+            lock.acquire()
             if (shortcut := self._progress.shortcut) and target_probability is None:
                 try:
                     fits = not self.on_policy or ratio == 1
@@ -179,6 +181,8 @@ class Learner(Parameters, ABC, Generic[StateType]):
             self.partial_fit(one_transition(features, reward, next_features, discount, ratio, *extras))
             if len(self._progress.shape) == 1:
                 self._progress.shortcut = self._shortcut()
+        finally:
+            lock.release()
         return self
 
     def predict(self, features: MatrixLike) -> Any:
