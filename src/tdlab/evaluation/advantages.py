@@ -74,10 +74,14 @@ class Advantages:
     ) -> None:
         self._target, self._encoder = target, encoder
         rows = folds.reduce_sample(lambda part: (encoder.logged(part), td_errors(part)))
-        # A fold's TD errors must not reach its own g, even through the values that the others' errors rest on.
-        sums = {fold: (x.cross(x, True), x.total(errors.T)) for fold, (x, errors) in rows.items()}
-        training = {fold: without(sums, fold) for fold in range(folds.count)}
-        systems = {fold: System(Moments(gram, totals[fold], gram, 1)) for fold, (gram, totals) in training.items()}
+        grams = {fold: x.cross(x, True) for fold, (x, _) in rows.items()}
+
+        def system(fold: int) -> System:
+            # A fold's TD errors must not reach its own g, even through the values that the others' errors rest on.
+            totals = {other: x.total(errors[:, fold]) for other, (x, errors) in rows.items()}
+            return System(Moments(gram := without(grams, fold), without(totals, fold), gram, 1))
+
+        systems = {fold: system(fold) for fold in range(folds.count)}
         ratios = folds.reduce_sample(target.ratios)
 
         def loss(weights: dict[int, Floats]) -> float:
