@@ -72,12 +72,14 @@ class MappedLearner(Parameters):
     ) -> Self:
         """Carry on with one transition."""
         tiled, feature_map, learner = self._tiled, self.feature_map, self.learner
-        if tiled is not None and target_probability is None:
-            is_taken = tiled.take(
+        if (
+            tiled is not None
+            and target_probability is None
+            and tiled.take(
                 feature_map, learner, inputs, reward, next_inputs, discount, ratio, terminated, truncated, interest
             )
-            if is_taken:
-                return self
+        ):
+            return self
         given, columns = frames.column_names(inputs), self.columns
         if given:
             next_inputs = _renamed(frames.in_order_of("next_inputs", next_inputs, given), given, columns)

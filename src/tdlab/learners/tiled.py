@@ -60,19 +60,20 @@ class TiledStep:
         interest: object,
     ) -> bool:
         """False, with nothing changed, for arguments that need a closer look."""
+        kernel = self.kernel  # Called as an attribute, it would be looked up as a method, which is slow.
         try:
             if not (
                 tiles is self.tiles
                 and tiles._coders is self.coders
                 and type(x) is type(next_x) is _ARRAY
-                and x.dtype == next_x.dtype == self.dtype
+                and (x.dtype is next_x.dtype is self.dtype or x.dtype == next_x.dtype == self.dtype)
                 and x.ndim == next_x.ndim == 1
                 and (not self.on_policy or ratio == 1)
                 # Last, since Python doesn't switch threads between reading this and the call.
                 and learner._progress.shortcut is self.shortcut
             ):
                 return False
-            outcome = self.kernel(x, reward, next_x, discount, ratio, terminated, truncated, interest)
+            outcome = kernel(x, reward, next_x, discount, ratio, terminated, truncated, interest)
         except (TypeError, ValueError):
             return False
         if outcome == TAKEN:
