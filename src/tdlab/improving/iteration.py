@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tdlab.arrays import Floats, sums_by
+from tdlab.arrays import Floats
 from tdlab.evaluation.propensities import Propensities
 from tdlab.fitting.columns import StateColumns
 from tdlab.fitting.critic import Critic, Ratios, Values, moments_of, trees_for_residuals
@@ -132,7 +132,7 @@ class PolicyIteration:
         def surprises(part: Part) -> Floats:
             own = values(part)
             later = part.returns(own, ratios(part), _LONG_TRACE_DECAY) - part.returns(own, ratios(part), 0.0)
-            return sums_by(part.cluster, (improved(part) - ratios(part)) * later, self._folds.clusters)
+            return self._folds.by_cluster(part, (improved(part) - ratios(part)) * later)
 
         sums = self._folds.total(surprises)
         return bool(abs(sums.sum()) > _DISAGREE * np.linalg.norm(sums))

@@ -1,4 +1,4 @@
-"""The loops of least squares that no matrix product can do. Imported on use, since most solves need no compiler."""
+"""The loops of least squares that no matrix product can do. Imported on use, since many solves need none."""
 
 import functools
 from collections.abc import Callable

@@ -13,9 +13,9 @@ def accumulate(factors: Floats, terms: Floats) -> Floats:
     """y_t = factors_t y_(t-1) + terms_t, from 0. The terms may be rows of a matrix."""
     if terms.ndim == 2:
         return np.array([accumulate(factors, column) for column in terms.T]).T
-    sums = np.empty(len(terms))
     from tdlab.solvers.kernels import recurrence
 
+    sums = np.empty(len(terms))
     recurrence()(np.asarray(factors, float), np.asarray(terms, float), sums)
     return sums
 

@@ -2,12 +2,12 @@
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from tdlab.parallel import cores, require_executor
+from tdlab.parallel import Workers, cores, require_executor, threads_of
 from tdlab.sweeps.blocks import CancellationToken, Scores
 from tdlab.sweeps.checkpoints import Checkpoint
 from tdlab.sweeps.plan import SweepPlan, run_seed
@@ -15,12 +15,6 @@ from tdlab.sweeps.totals import RunTotals
 
 _JOBS_PER_THREAD, _JOBS_AHEAD_ELSEWHERE = 8, 256
 _SECONDS_BETWEEN_REPORTS = 0.25
-
-
-class DaskClient(Protocol):
-    def nthreads(self) -> Mapping[str, int]: ...
-
-    def get_executor(self, *, pure: bool) -> Executor: ...
 
 
 class _BlockRun(NamedTuple):
@@ -31,7 +25,7 @@ class _BlockRun(NamedTuple):
 
 def run(
     plan: SweepPlan,
-    executor: Executor | DaskClient | None,
+    executor: "Workers | None",
     checkpoint: Checkpoint | None,
     progress: Callable[[float], None],
 ) -> list[RunTotals]:
@@ -78,7 +72,7 @@ def _submit(plan: SweepPlan, runs_done: list[int], pool: Executor) -> Iterator[_
 
 
 @contextmanager
-def _executing(executor: Executor | DaskClient | None) -> Iterator[tuple[Executor, int]]:
+def _executing(executor: "Workers | None") -> Iterator[tuple[Executor, int]]:
     """An executor, and how many jobs to have under way on it."""
     require_executor(executor)
     if executor is None:
@@ -88,5 +82,6 @@ def _executing(executor: Executor | DaskClient | None) -> Iterator[tuple[Executo
     elif isinstance(executor, Executor):
         yield executor, _JOBS_AHEAD_ELSEWHERE
     else:
-        threads = sum(executor.nthreads().values())
-        yield executor.get_executor(pure=False), max(4, threads) * _JOBS_PER_THREAD
+        threads = threads_of(executor)
+        dask_pool = executor.get_executor(pure=False)  # type: ignore[no-untyped-call]
+        yield dask_pool, max(4, threads) * _JOBS_PER_THREAD

@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
 from typing import TypeAlias
 
 import numpy as np
@@ -13,6 +12,7 @@ from tdlab.arrays import Floats
 from tdlab.errors import InputError
 from tdlab.files import PathLike
 from tdlab.learners.lanes import Schedule
+from tdlab.parallel import Workers
 from tdlab.sweeps import blocks, grid, problems, running
 from tdlab.sweeps.checkpoints import Checkpoint
 from tdlab.sweeps.held_out import HeldOut
@@ -36,7 +36,7 @@ def sweep(
     steps: int | None = None,
     runs: int = 10,
     seed: int = 0,
-    executor: Executor | running.DaskClient | None = None,
+    executor: "Workers | None" = None,
     measure: str = "value",
     every: int | None = None,
     points: int = 100,
